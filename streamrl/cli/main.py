@@ -1,0 +1,56 @@
+"""The `streamrl` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from streamrl.errors import BadInput, unknown
+
+COMMANDS = {
+    "train": "Run one trial in this process, without Ray",
+    "plan": "Count a space's trials and estimate their cost; starts nothing",
+    "sweep": "Run what a folder lacks of a space, on Ray Tune",
+    "submit": "Run a sweep on Slurm, over as many allocations as it takes",
+    "status": "Show each trial's state, progress, speed and last error",
+    "export": "Print a run folder's episodes, or another table, as CSV",
+    "report": "Write an HTML report, figures and tables from run folders or score CSVs",
+    "select": "Rank configurations, and write a space that confirms the winners",
+    "sync": "Send W&B what it lacks of a run folder",
+    "dashboard": "Create a W&B dashboard for a run folder",
+    "doctor": "Check this node",
+    "bench": "Time this node",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if not words or words[0].startswith("-"):
+            overview = _overview()
+            overview.parse_args(words)
+            overview.print_help()
+            return 2
+        name = words[0]
+        if name not in COMMANDS:
+            raise unknown("command", name, COMMANDS)
+        command = import_module(f"streamrl.cli.{name}")
+        parser = argparse.ArgumentParser(prog=f"streamrl {name}", description=COMMANDS[name])
+        command.add_arguments(parser)
+        return command.run(parser.parse_intermixed_args(words[1:]))
+    except BadInput as error:
+        print(f"streamrl: {error}", file=sys.stderr)
+        return 2
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="streamrl",
+        usage="streamrl COMMAND ...",
+        description="commands:\n" + "\n".join(f"  {name:<11}{text}" for name, text in COMMANDS.items()),
+        epilog="`streamrl COMMAND --help` describes one command.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"streamrl {version('streamrl')}")
+    return parser
