@@ -1,0 +1,128 @@
+"""A run folder: the trials asked of it, and the defaults that it began with."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from streamrl.errors import BadInput
+from streamrl.records.files import PARTIAL, read_json, write_json
+from streamrl.records.lock import TrialLock, held
+from streamrl.records.record import SETTINGS, TrialRecord, read_record
+from streamrl.records.writer import TrialWriter
+
+if TYPE_CHECKING:
+    from streamrl.settings import Defaults, TrialSpec
+
+FORMAT = 1
+MARKER = "streamrl.json"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    defaults: "Defaults"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        path = Path(path).expanduser().resolve()
+        marker = read_json(path / MARKER)
+        if marker is None:
+            if (path / MARKER).exists():
+                raise BadInput(f"{path / MARKER} is damaged. Run the same command again to mend it.")
+            reason = f"it has no {MARKER}" if path.exists() else "it doesn't exist"
+            raise BadInput(f"{path} is not a run folder: {reason}")
+        if marker.get("format") != FORMAT:
+            raise BadInput(
+                f"{path} has format {marker.get('format')}, and this streamrl reads format {FORMAT}. "
+                "Upgrade streamrl."
+            )
+        return cls(path, marker["defaults"])
+
+    @classmethod
+    def preview(cls, path: str | os.PathLike[str]) -> Self:
+        """What `create` would give, with nothing written: for checking input against a folder's defaults."""
+        from streamrl.settings import current_defaults
+
+        path = Path(path).expanduser().resolve()
+        if path.exists() and not path.is_dir():
+            raise BadInput(f"{path} is a file, not a run folder")
+        names = sorted(entry.name for entry in path.glob("*"))
+        others = [name for name in names if not name.endswith(PARTIAL) and name != "lost+found"]
+        if others and MARKER not in names and not (path / MARKER).exists():
+            raise BadInput(
+                f"{path} is not a run folder, and holds something else ({others[0]}). Choose a new or empty one."
+            )
+        return cls.open(path) if read_json(path / MARKER) else cls(path, current_defaults())
+
+    @classmethod
+    def create(cls, path: str | os.PathLike[str]) -> Self:
+        """Opens a run folder, or starts one in a new or empty folder."""
+        folder = cls.preview(path)
+        marker = folder.path / MARKER
+        damaged = marker.exists()
+        if read_json(marker) is None:
+            if damaged:
+                logging.getLogger(__name__).warning("%s was damaged; it now pins today's defaults.", marker)
+            try:
+                folder.path.mkdir(parents=True, exist_ok=True)
+                write_json(marker, {"format": FORMAT, "defaults": folder.defaults})
+            except OSError as error:
+                raise BadInput(f"can't write to {folder.path}: {error.strerror}") from error
+        return folder
+
+    @property
+    def code(self) -> Path:
+        """Where the sources that users' settings name are kept."""
+        return self.path / "code"
+
+    def add(self, specs: "Iterable[TrialSpec]") -> None:
+        """Enters the trials that are new as pending, and keeps the users' code that they name."""
+        from streamrl.settings import user_code
+
+        for spec in specs:
+            user_code.keep(spec.config, self.code)
+            path = self._trial_path(spec.id)
+            if read_json(path / SETTINGS) is None:
+                path.mkdir(parents=True, exist_ok=True)
+                content = {"id": spec.id, "variant": spec.variant, "config": spec.config}
+                write_json(path / SETTINGS, content, durable=False)
+
+    def trials(self, ids: Iterable[str] | None = None) -> list[TrialRecord]:
+        """Every trial, ordered by method, game and seed; or those of `ids`, in that order."""
+        running = self.running()
+        paths = self.path.glob("trials/[!.]*") if ids is None else map(self._trial_path, ids)
+        records = [record for path in paths if (record := read_record(path, path.name in running))]
+        return sorted(records, key=_order) if ids is None else records
+
+    def trial(self, trial_id: str) -> TrialRecord:
+        record = read_record(self._trial_path(trial_id), bool(held(self.path / "locks", trial_id)))
+        if record is None:
+            raise BadInput(f"{self.path} has no trial {trial_id}")
+        return record
+
+    def running(self) -> set[str]:
+        """The ids of the trials that a live process is writing."""
+        return held(self.path / "locks")
+
+    def writer(self, spec: "TrialSpec") -> TrialWriter:
+        """The sole right to write a trial, until the writer's `with` block ends. Raises Busy if it's taken."""
+        self.add([spec])
+        lock = TrialLock(self.path / "locks", spec.id)
+        try:
+            record = read_record(self._trial_path(spec.id), running=False)
+            assert record is not None
+            return TrialWriter(replace(record, config=spec.config), lock)
+        except BaseException:
+            lock.release()
+            raise
+
+    def _trial_path(self, trial_id: str) -> Path:
+        return self.path / "trials" / trial_id
+
+
+def _order(record: TrialRecord) -> tuple:
+    config = record.config
+    return config["agent"], record.variant, config["env"], config["seed"], record.id

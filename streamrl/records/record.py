@@ -1,0 +1,107 @@
+"""What a run folder says of one trial."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streamrl.errors import BadInput, unknown
+from streamrl.records import tables
+from streamrl.records.files import read_json
+
+if TYPE_CHECKING:
+    import pandas
+
+    from streamrl.settings import Config
+
+STATES = ("done", "diverged", "failed", "running", "interrupted", "pending")
+SETTINGS, RECORD, FINAL = "settings.json", "trial.json", "final.pt"
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    path: Path
+    id: str
+    config: "Config"
+    variant: str = ""
+    state: str = "pending"
+    step: int = 0
+    checkpoint_step: int = 0
+    steps_per_second: float | None = None
+    error: str | None = None
+    protocol: dict[str, Any] = field(default_factory=dict)
+    # One per start or resume: time, host, cpu, device, step, exact and versions.
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+    # The size in bytes of each file at the last checkpoint, or at the end.
+    committed: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("done", "diverged")
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of the code and the libraries, in the latest attempt."""
+        return self.attempts[-1]["versions"] if self.attempts else {}
+
+    @property
+    def changed_versions(self) -> dict[str, list[str]]:
+        """The versions in turn of whatever changed between attempts."""
+        seen = {
+            name: list(dict.fromkeys(attempt["versions"].get(name, "none") for attempt in self.attempts))
+            for name in self.versions
+        }
+        return {name: versions for name, versions in seen.items() if len(versions) > 1}
+
+    @property
+    def inexact_resumes(self) -> int:
+        return sum(not attempt["exact"] for attempt in self.attempts)
+
+    def csv(self, name: str, committed_only: bool = False) -> bytes:
+        """A table as it is stored, header first; empty when it has no rows."""
+        if name not in tables.COLUMNS:
+            raise unknown("table", name, tables.COLUMNS)
+        size = self.committed.get(f"{name}.csv", 0) if committed_only or self.finished else None
+        return tables.whole_lines(self.path / f"{name}.csv", size)
+
+    def table(self, name: str, committed_only: bool = False) -> "pandas.DataFrame":
+        """With `committed_only`, just the rows that a checkpoint covers, which no resume will replace."""
+        return tables.to_frame(name, self.csv(name, committed_only))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _STORED}
+
+
+_STORED = [entry.name for entry in fields(TrialRecord) if entry.name != "path"]
+
+
+def read_record(path: Path, running: bool) -> TrialRecord | None:
+    """The trial in the folder `path`, or None if there is none. `running` is whether its lock is held."""
+    stored = read_json(path / RECORD)
+    if stored is None:
+        stored = read_json(path / SETTINGS)
+        if stored is None:
+            if (path / SETTINGS).exists():
+                raise BadInput(f"{path / SETTINGS} is damaged. Run the same command again to mend it.")
+            return None
+        if (path / RECORD).exists():
+            stored |= {"state": "interrupted", "error": f"{RECORD} is damaged"}
+    state = stored.get("state", "pending")
+    if state in ("done", "diverged"):
+        if damaged := _cut_short(path, stored["committed"]):
+            stored |= {"state": "interrupted", "checkpoint_step": 0, "error": f"{damaged} is cut short"}
+    elif running:
+        stored["state"] = "running"
+    elif state == "running":
+        stored["state"] = "interrupted"
+    return TrialRecord(path, **{name: stored[name] for name in _STORED if name in stored})
+
+
+def _cut_short(path: Path, committed: dict[str, int]) -> str | None:
+    for name, size in committed.items():
+        try:
+            if (path / name).stat().st_size < size:
+                return name
+        except FileNotFoundError:
+            if name != FINAL:  # people delete weights to save space, and the result still stands
+                return name
+    return None

@@ -1,0 +1,86 @@
+"""Writing one trial's record and tables, under its lock."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from streamrl.records import tables
+from streamrl.records.files import PARTIAL, sync, write_json
+from streamrl.records.lock import TrialLock
+from streamrl.records.record import FINAL, RECORD, TrialRecord
+
+# A checkpoint carries this much of each table's end, so a table that is cut short costs no training.
+TAIL_BYTES = 8 << 20
+
+Snapshot = dict[str, tuple[int, str]]  # file name -> its size, and its last bytes
+
+
+class TrialWriter:
+    def __init__(self, record: TrialRecord, lock: TrialLock) -> None:
+        self.record = record
+        self.path = record.path
+        self.lock = lock
+        self._tables = [self.path / f"{name}.csv" for name in tables.COLUMNS]
+        for leftover in self.path.glob(f".*{PARTIAL}"):
+            leftover.unlink(missing_ok=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.lock.release()
+
+    def append(self, table: str, rows: Sequence[Sequence[float]], columns: Sequence[str] = ()) -> None:
+        """Adds rows. `columns` is the header, where it isn't the table's usual one."""
+        if rows:
+            self.lock.check()
+            with (self.path / f"{table}.csv").open("ab") as file:
+                header = b"" if file.tell() else tables.encode([columns or tables.COLUMNS[table]])
+                file.write(header + tables.encode(rows))
+
+    def update(self, durable: bool = False, **changes: Any) -> None:
+        """Changes fields of the record."""
+        self.lock.check()
+        record = replace(self.record, **changes)
+        write_json(self.path / RECORD, record.to_json(), durable)
+        self.record = record
+
+    def commit(self, **changes: Any) -> None:
+        """Changes fields of the record, and declares every row so far final."""
+        self.update(durable=True, committed=self.sync(), **changes)
+
+    def sync(self) -> dict[str, int]:
+        """Makes the results durable, and gives each file's size."""
+        present = [path for path in (*self._tables, self.path / FINAL) if path.exists()]
+        for path in present:
+            sync(path)
+        return {path.name: path.stat().st_size for path in present}
+
+    def snapshot(self) -> Snapshot:
+        """What `rewind` needs to bring the tables back to where they are now."""
+        snapshot = {}
+        for name, size in self.sync().items():
+            with (self.path / name).open("rb") as file:
+                file.seek(max(0, size - TAIL_BYTES))
+                snapshot[name] = (size, file.read().decode())
+        return snapshot
+
+    def can_rewind(self, snapshot: Snapshot) -> bool:
+        sizes = self.sync()
+        return all(sizes.get(name, 0) >= size - len(tail) for name, (size, tail) in snapshot.items())
+
+    def rewind(self, snapshot: Snapshot) -> None:
+        """Drops the rows written since the snapshot, and mends the ones before it."""
+        self.lock.check()
+        (self.path / FINAL).unlink(missing_ok=True)
+        for path in self._tables:
+            if path.name not in snapshot:
+                path.unlink(missing_ok=True)
+                continue
+            size, tail = snapshot[path.name]
+            # Written in place, so that a reader never finds committed rows missing.
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                file.seek(size - len(tail))
+                file.write(tail.encode())
+                file.truncate()
