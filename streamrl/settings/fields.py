@@ -1,0 +1,133 @@
+"""One setting: its description, defaults and range, and how text becomes its value."""
+
+import dataclasses
+import math
+import operator
+import types
+import typing
+from collections.abc import Callable, Mapping
+from decimal import Decimal, InvalidOperation
+from functools import cache
+from typing import Any, Literal
+
+from streamrl.errors import BadInput, unknown
+from streamrl.games import FAMILIES
+
+Value = bool | int | float | str
+Config = dict[str, Value]
+
+_LARGEST_INTEGER = 2**62
+_LARGEST_FLOAT32 = 3.4e38
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+_COMPARISONS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le, "below": operator.lt}
+
+
+class Approximate(float):
+    """A point of a range, which a whole-number setting rounds rather than refuses."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    description: str = ""
+    default: Any = None
+    by_family: Mapping[str, Value] = dataclasses.field(default_factory=dict)
+    bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    when: Callable[[Config], bool] | None = None
+    share: bool = False
+    code: bool = False
+    name: str = ""
+    kind: type | None = None
+    words: tuple[str, ...] = ()
+
+    def default_for(self, family: str) -> Any:
+        return self.by_family.get(family, self.default)
+
+    def parse(self, given: object, steps: int = 0) -> Value:
+        """The typed value of `given`, which may be text as it was typed."""
+        if given is None or isinstance(given, list | tuple | Mapping):
+            raise BadInput(f"{self.name} takes one value; several go under grid, as grid.{self.name}=[a,b]")
+        text = str(given).strip()
+        if text.lower() in self.words:
+            return text.lower()
+        if self.kind is None:
+            raise unknown(self.name, text, self.words)
+        if self.kind is str:
+            return text
+        if self.kind is bool:
+            if text.lower() not in _BOOLEANS:
+                raise BadInput(f"{self.name} must be true or false, not '{text}'")
+            return _BOOLEANS[text.lower()]
+        if self.share and text.endswith("%"):
+            share = self._number(text[:-1]) / 100
+            return self._in_range(math.ceil(share * steps) if share >= 0 else math.floor(share), text)
+        number = self._number(text)
+        if self.kind is float:
+            return self._in_range(float(number) + 0.0, text)  # adding 0 makes -0.0 and 0.0 one trial
+        if number != round(number) and not isinstance(given, Approximate):
+            raise BadInput(f"{self.name} must be a whole number, not {text}")
+        return self._in_range(round(number), text)
+
+    def _number(self, text: str) -> Decimal:
+        try:
+            number = Decimal(text)
+        except InvalidOperation:
+            expected = " or ".join(["a number", *(f"'{word}'" for word in self.words)])
+            hint = ". Write decimals with a point, and lists in brackets" if "," in text else ""
+            raise BadInput(f"{self.name} must be {expected}, not '{text}'{hint}") from None
+        if not number.is_finite():
+            raise BadInput(f"{self.name} must be finite, not {text}")
+        if number.copy_abs() > (_LARGEST_INTEGER if self.kind is int else _LARGEST_FLOAT32):
+            raise BadInput(f"{self.name} is too large: {text}")
+        return number
+
+    def _in_range(self, value: float, text: str) -> float:
+        if not all(_COMPARISONS[word](value, bound) for word, bound in self.bounds.items()):
+            allowed = " and ".join(f"{word} {bound:,}" for word, bound in self.bounds.items())
+            raise BadInput(f"{self.name} must be {allowed}, not {text}")
+        return value
+
+
+def setting(
+    default: Any,
+    description: str,
+    *,
+    low: float | None = None,
+    above: float | None = None,
+    high: float | None = None,
+    below: float | None = None,
+    when: Callable[[Config], bool] | None = None,
+    share: bool = False,
+    code: bool = False,
+    **by_family: Value,
+) -> Any:
+    """A dataclass field that is a setting. Its annotation gives the type, or with `Literal` the choices.
+
+    `low` and `high` are inclusive bounds; `above` and `below` are exclusive. Where `when(config)` is false
+    the setting is switched off, and left out. `share` also admits a share of `steps`, such as "5%". `code`
+    admits `FILE.py:name`. `atari=...` and the like give a family of environments its own default.
+    """
+    for name in by_family.keys() - set(FAMILIES):
+        raise unknown("argument of setting()", name, (*FAMILIES, "low", "above", "high", "below"))
+    limits = zip(_COMPARISONS, (low, above, high, below), strict=True)
+    bounds = {word: bound for word, bound in limits if bound is not None}
+    spec = Field(description, default, by_family, bounds, when, share, code)
+    return dataclasses.field(default=default, metadata={"setting": spec})
+
+
+@cache
+def fields_of(settings: type) -> dict[str, Field]:
+    hints = typing.get_type_hints(settings)
+    found = {}
+    for field in dataclasses.fields(settings):
+        hint = hints[field.name]
+        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        options = typing.get_args(hint) if is_union else (hint,)
+        words = [w for option in options if typing.get_origin(option) is Literal for w in option.__args__]
+        kind = next((option for option in options if option in (bool, int, float, str)), None)
+        if kind is None and not words:
+            raise BadInput(f"setting {field.name} must be an int, a float, a bool, a str or a Literal")
+        spec = field.metadata.get("setting", Field(default=field.default))
+        found[field.name] = dataclasses.replace(spec, name=field.name, kind=kind, words=tuple(words))
+    return found
