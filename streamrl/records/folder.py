@@ -1,20 +1,19 @@
 """A run folder: the trials asked of it, and the defaults that it began with."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from streamrl.errors import BadInput
-from streamrl.records.files import PARTIAL, read_json, write_json
+from streamrl.records.files import PARTIAL, read_json, replacing, write_json
 from streamrl.records.lock import TrialLock, held
 from streamrl.records.record import SETTINGS, TrialRecord, read_record
 from streamrl.records.writer import TrialWriter
-
-if TYPE_CHECKING:
-    from streamrl.settings import Defaults, TrialSpec
+from streamrl.settings import Defaults, Space, TrialSpec, current_defaults, user_code
 
 FORMAT = 1
 MARKER = "streamrl.json"
@@ -23,7 +22,7 @@ MARKER = "streamrl.json"
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
-    defaults: "Defaults"
+    defaults: Defaults
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -44,8 +43,6 @@ class RunFolder:
     @classmethod
     def preview(cls, path: str | os.PathLike[str]) -> Self:
         """What `create` would give, with nothing written: for checking input against a folder's defaults."""
-        from streamrl.settings import current_defaults
-
         path = Path(path).expanduser().resolve()
         if path.exists() and not path.is_dir():
             raise BadInput(f"{path} is a file, not a run folder")
@@ -53,7 +50,7 @@ class RunFolder:
         others = [name for name in names if not name.endswith(PARTIAL) and name != "lost+found"]
         if others and MARKER not in names and not (path / MARKER).exists():
             raise BadInput(
-                f"{path} is not a run folder, and holds something else ({others[0]}). Choose a new or empty one."
+                f"{path} is not a run folder, and holds something else ({others[0]}). Choose a new one."
             )
         return cls.open(path) if read_json(path / MARKER) else cls(path, current_defaults())
 
@@ -78,10 +75,8 @@ class RunFolder:
         """Where the sources that users' settings name are kept."""
         return self.path / "code"
 
-    def add(self, specs: "Iterable[TrialSpec]") -> None:
+    def add(self, specs: Iterable[TrialSpec]) -> None:
         """Enters the trials that are new as pending, and keeps the users' code that they name."""
-        from streamrl.settings import user_code
-
         for spec in specs:
             user_code.keep(spec.config, self.code)
             path = self._trial_path(spec.id)
@@ -89,6 +84,15 @@ class RunFolder:
                 path.mkdir(parents=True, exist_ok=True)
                 content = {"id": spec.id, "variant": spec.variant, "config": spec.config}
                 write_json(path / SETTINGS, content, durable=False)
+
+    def keep_space(self, space: Space) -> None:
+        """Keeps a space as it was run, overrides included."""
+        text = space.to_yaml().encode()
+        path = self.path / "spaces" / f"{hashlib.sha256(text).hexdigest()[:12]}.yaml"
+        if not path.exists() or path.read_bytes() != text:
+            path.parent.mkdir(exist_ok=True)
+            with replacing(path) as file:
+                file.write(text)
 
     def trials(self, ids: Iterable[str] | None = None) -> list[TrialRecord]:
         """Every trial, ordered by method, game and seed; or those of `ids`, in that order."""
@@ -98,17 +102,17 @@ class RunFolder:
         return sorted(records, key=_order) if ids is None else records
 
     def trial(self, trial_id: str) -> TrialRecord:
-        record = read_record(self._trial_path(trial_id), bool(held(self.path / "locks", trial_id)))
+        record = read_record(self._trial_path(trial_id), bool(self.running(trial_id)))
         if record is None:
             raise BadInput(f"{self.path} has no trial {trial_id}")
         return record
 
-    def running(self) -> set[str]:
-        """The ids of the trials that a live process is writing."""
-        return held(self.path / "locks")
+    def running(self, trial_id: str | None = None) -> set[str]:
+        """The ids of the trials that a live process is writing; of all, or of just one."""
+        return held(self.path / "locks", trial_id)
 
-    def writer(self, spec: "TrialSpec") -> TrialWriter:
-        """The sole right to write a trial, until the writer's `with` block ends. Raises Busy if it's taken."""
+    def writer(self, spec: TrialSpec) -> TrialWriter:
+        """The sole right to write a trial, until the `with` block ends. Raises Busy if it's taken."""
         self.add([spec])
         lock = TrialLock(self.path / "locks", spec.id)
         try:

@@ -32,7 +32,7 @@ class TrialLock:
             self._path = locks / f"{trial_id}.{_node()}.{secrets.token_hex(4)}"
             self._file = self._path.open("xb")
             fcntl.flock(self._file, fcntl.LOCK_EX)
-            others = [path for path in locks.glob(f"{trial_id}.*") if path != self._path]
+            others = [path for path in _files(locks, trial_id) if path != self._path]
             if not any(map(_alive, others)) and self._path.exists():
                 break
             self._remove()
@@ -65,9 +65,13 @@ class TrialLock:
                 os.utime(self._path)
 
 
-def held(locks: Path, trial_id: str = "*") -> set[str]:
+def held(locks: Path, trial_id: str | None) -> set[str]:
     """The ids of the trials that a live process is writing."""
-    return {path.name.partition(".")[0] for path in locks.glob(f"{trial_id}.*.*") if _alive(path)}
+    return {path.name.partition(".")[0] for path in _files(locks, trial_id) if _alive(path)}
+
+
+def _files(locks: Path, trial_id: str | None) -> list[Path]:
+    return [path for path in locks.glob("[!.]*") if trial_id in (None, path.name.partition(".")[0])]
 
 
 def _alive(path: Path) -> bool:

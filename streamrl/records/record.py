@@ -7,36 +7,40 @@ from typing import TYPE_CHECKING, Any
 from streamrl.errors import BadInput, unknown
 from streamrl.records import tables
 from streamrl.records.files import read_json
+from streamrl.settings import Config
 
 if TYPE_CHECKING:
     import pandas
 
-    from streamrl.settings import Config
-
 STATES = ("done", "diverged", "failed", "running", "interrupted", "pending")
-SETTINGS, RECORD, FINAL = "settings.json", "trial.json", "final.pt"
+SETTINGS, RECORD = "settings.json", "trial.json"
 
 
 @dataclass(frozen=True)
 class TrialRecord:
     path: Path
     id: str
-    config: "Config"
+    config: Config
     variant: str = ""
     state: str = "pending"
     step: int = 0
-    checkpoint_step: int = 0
+    committed_step: int = 0  # of the last checkpoint, or the end
     steps_per_second: float | None = None
     error: str | None = None
     protocol: dict[str, Any] = field(default_factory=dict)
-    # One per start or resume: time, host, cpu, device, step, exact and versions.
+    # One per start or resume: time, host, cpu, step, exact and versions.
     attempts: list[dict[str, Any]] = field(default_factory=list)
-    # The size in bytes of each file at the last checkpoint, or at the end.
+    # The size in bytes of each table at `committed_step`.
     committed: dict[str, int] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
         return self.state in ("done", "diverged")
+
+    @property
+    def created(self) -> str:
+        """When the trial first started; empty while it is pending."""
+        return self.attempts[0]["time"] if self.attempts else ""
 
     @property
     def versions(self) -> dict[str, str]:
@@ -63,6 +67,9 @@ class TrialRecord:
         size = self.committed.get(f"{name}.csv", 0) if committed_only or self.finished else None
         return tables.whole_lines(self.path / f"{name}.csv", size)
 
+    def columns(self, name: str) -> list[str]:
+        return tables.header(name, tables.whole_lines(self.path / f"{name}.csv", 4096))
+
     def table(self, name: str, committed_only: bool = False) -> "pandas.DataFrame":
         """With `committed_only`, just the rows that a checkpoint covers, which no resume will replace."""
         return tables.to_frame(name, self.csv(name, committed_only))
@@ -88,7 +95,7 @@ def read_record(path: Path, running: bool) -> TrialRecord | None:
     state = stored.get("state", "pending")
     if state in ("done", "diverged"):
         if damaged := _cut_short(path, stored["committed"]):
-            stored |= {"state": "interrupted", "checkpoint_step": 0, "error": f"{damaged} is cut short"}
+            stored |= {"state": "interrupted", "committed_step": 0, "error": f"{damaged} is cut short"}
     elif running:
         stored["state"] = "running"
     elif state == "running":
@@ -102,6 +109,5 @@ def _cut_short(path: Path, committed: dict[str, int]) -> str | None:
             if (path / name).stat().st_size < size:
                 return name
         except FileNotFoundError:
-            if name != FINAL:  # people delete weights to save space, and the result still stands
-                return name
+            return name
     return None

@@ -33,14 +33,17 @@ def whole_lines(path: Path, size: int | None = None) -> bytes:
     return data[: data.rfind(b"\n") + 1]
 
 
+def header(name: str, data: bytes) -> list[str]:
+    return data[: data.index(b"\n")].decode().split(",") if data else list(COLUMNS[name])
+
+
 def to_frame(name: str, data: bytes) -> "pandas.DataFrame":
     import pyarrow.csv
 
-    data = data or encode([COLUMNS[name]])
-    columns = data[: data.index(b"\n")].decode().split(",")
+    columns = header(name, data)
     types = {column: "int64" if column in _COUNTS else "float64" for column in columns}
     table = pyarrow.csv.read_csv(
-        io.BytesIO(data),
+        io.BytesIO(data or encode([columns])),
         read_options=pyarrow.csv.ReadOptions(use_threads=False),
         convert_options=pyarrow.csv.ConvertOptions(column_types=types),
     )

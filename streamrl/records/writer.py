@@ -1,6 +1,7 @@
 """Writing one trial's record and tables, under its lock."""
 
 import os
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -8,12 +9,12 @@ from typing import Any, Self
 from streamrl.records import tables
 from streamrl.records.files import PARTIAL, sync, write_json
 from streamrl.records.lock import TrialLock
-from streamrl.records.record import FINAL, RECORD, TrialRecord
+from streamrl.records.record import RECORD, TrialRecord
 
 # A checkpoint carries this much of each table's end, so a table that is cut short costs no training.
 TAIL_BYTES = 8 << 20
 
-Snapshot = dict[str, tuple[int, str]]  # file name -> its size, and its last bytes
+Snapshot = dict[str, tuple[int, bytes]]  # file name -> an offset, and the compressed bytes from there on
 
 
 class TrialWriter:
@@ -48,11 +49,12 @@ class TrialWriter:
 
     def commit(self, **changes: Any) -> None:
         """Changes fields of the record, and declares every row so far final."""
-        self.update(durable=True, committed=self.sync(), **changes)
+        step = changes.get("step", self.record.step)
+        self.update(durable=True, **changes | {"committed": self._sync(), "committed_step": step})
 
-    def sync(self) -> dict[str, int]:
-        """Makes the results durable, and gives each file's size."""
-        present = [path for path in (*self._tables, self.path / FINAL) if path.exists()]
+    def _sync(self) -> dict[str, int]:
+        """Makes the tables durable, and gives their sizes."""
+        present = [path for path in self._tables if path.exists()]
         for path in present:
             sync(path)
         return {path.name: path.stat().st_size for path in present}
@@ -60,27 +62,25 @@ class TrialWriter:
     def snapshot(self) -> Snapshot:
         """What `rewind` needs to bring the tables back to where they are now."""
         snapshot = {}
-        for name, size in self.sync().items():
+        for name, size in self._sync().items():
             with (self.path / name).open("rb") as file:
-                file.seek(max(0, size - TAIL_BYTES))
-                snapshot[name] = (size, file.read().decode())
+                snapshot[name] = (file.seek(max(0, size - TAIL_BYTES)), zlib.compress(file.read(), level=1))
         return snapshot
 
     def can_rewind(self, snapshot: Snapshot) -> bool:
-        sizes = self.sync()
-        return all(sizes.get(name, 0) >= size - len(tail) for name, (size, tail) in snapshot.items())
+        sizes = self._sync()
+        return all(sizes.get(name, 0) >= offset for name, (offset, _) in snapshot.items())
 
     def rewind(self, snapshot: Snapshot) -> None:
         """Drops the rows written since the snapshot, and mends the ones before it."""
         self.lock.check()
-        (self.path / FINAL).unlink(missing_ok=True)
         for path in self._tables:
             if path.name not in snapshot:
                 path.unlink(missing_ok=True)
                 continue
-            size, tail = snapshot[path.name]
+            offset, tail = snapshot[path.name]
             # Written in place, so that a reader never finds committed rows missing.
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-                file.seek(size - len(tail))
-                file.write(tail.encode())
+                file.seek(offset)
+                file.write(zlib.decompress(tail))
                 file.truncate()

@@ -1,0 +1,62 @@
+"""Progress and time left: a live bar on a terminal, and an occasional line in a log."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+Show = Callable[[int, str], None]  # takes the steps so far, and a few words
+
+
+@contextmanager
+def progress(total_steps: int) -> Iterator[Show]:
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    bar = Progress(
+        BarColumn(20),
+        TextColumn("{task.description}", markup=False),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+    )
+    task = bar.add_task("starting", total=total_steps)
+    began = drawn = logged = time.monotonic()
+    samples: deque[tuple[float, int]] = deque()
+
+    def show(steps: int, words: str) -> None:
+        nonlocal drawn, logged
+        now = time.monotonic()
+        if now - drawn < 0.4:
+            return
+        drawn = now
+        if len(samples) == 1 and samples[0][1] == steps:
+            samples.clear()  # starting up says nothing of the speed
+        samples.append((now, steps))
+        while now - samples[0][0] > 600 and len(samples) > 2:
+            samples.popleft()
+        text = f"{min(100, 100 * steps // total_steps)}%  {words}"
+        then, before = samples[0]
+        if steps > before and now - then > 3:
+            speed = (steps - before) / (now - then)
+            text += f", {speed:,.0f} steps/s, {duration(max(0, total_steps - steps) / speed)} left"
+        if console.is_interactive:
+            bar.update(task, completed=steps, description=text, refresh=True)
+        elif now - logged > min(600, 10 + (now - began) / 10):  # ever rarer, for a log that runs for weeks
+            logged = now
+            console.print(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {text}")
+
+    if console.is_interactive:
+        with bar:
+            yield show
+    else:
+        yield show
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"

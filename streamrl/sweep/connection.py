@@ -1,0 +1,90 @@
+"""Starting a private Ray on loopback, or joining a cluster when told to."""
+
+import logging
+import os
+import secrets
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from streamrl.errors import BadInput
+from streamrl.sweep.allocation import usable_cores, usable_memory
+from streamrl.sweep.environment import LOOPBACK, ONE_THREAD, QUIET, TUNE
+from streamrl.sweep.resources import Resources
+from streamrl.trial.signals import STOP_SIGNALS
+
+_OBJECT_STORE_BYTES = 80 << 20  # Ray's least; trials pass it nothing
+_RAY_OWN_BYTES = 1 << 30  # for the driver and Ray's daemons
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Path]:
+    """Ray is up within the block, which gets a private temporary folder. Enter it before importing Ray."""
+    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # inside `ray job submit`
+        address = "auto"
+    with ExitStack() as stack:
+        # Not under TMPDIR: Ray's sockets need a short path, on a local disk.
+        scratch = tempfile.TemporaryDirectory(prefix="srl-", dir="/tmp", ignore_cleanup_errors=True)
+        temp = Path(stack.enter_context(scratch))
+        variables = QUIET | TUNE | ONE_THREAD
+        if address is None:
+            variables |= LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        stack.enter_context(mock.patch.dict(os.environ, variables))
+        import ray
+
+        stack.callback(ray.shutdown)
+        with _shielded():
+            if address is None:
+                _start_private(temp)
+            else:
+                _join(address)
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # trials' errors are in their records
+        yield temp
+
+
+def live_nodes() -> list[Resources]:
+    import ray
+
+    return [Resources.from_ray(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def _start_private(temp: Path) -> None:
+    import ray
+    from ray._private.node import Node
+
+    # Without a dashboard, Ray's API server only gathers usage statistics, and probes cloud metadata
+    # addresses even when they are off. No option leaves it out, nor the autoscaler's monitor.
+    with mock.patch.object(Node, "start_api_server"), mock.patch.object(Node, "start_monitor"):
+        ray.init(
+            "local",
+            num_cpus=usable_cores(),
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            _memory=max(usable_memory() - _RAY_OWN_BYTES, usable_memory() // 2),
+            _temp_dir=str(temp),
+        )
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise BadInput(f"can't join the Ray cluster at {address}: {error}") from error
+
+
+@contextmanager
+def _shielded() -> Iterator[None]:
+    """Ray's daemons inherit blocked stop signals, so one sent to the whole process group spares them."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        with mock.patch("ray._private.utils.set_sigterm_handler"):  # Ray's would exit with nothing saved
+            yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

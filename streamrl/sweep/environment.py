@@ -1,0 +1,21 @@
+"""Environment variables for Ray, Tune and the numeric libraries. Each reads them as it is imported."""
+
+# For every Ray process: no usage statistics, and no request to say so.
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "none",
+}
+
+# For a Ray on one machine: it listens on loopback, and looks up no route out.
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+# The run folder is the record, so Tune keeps no logs or snapshots of its own.
+TUNE = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+    "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),  # the queue offers only trials that fit
+    "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+}
+
+# Torch's threads are then set for each trial.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
