@@ -17,12 +17,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from streamrl.launch.slurm import describe
     from streamrl.records import STATES, RunFolder
-    from streamrl.records.files import read_json
 
     folder = RunFolder.open(args.folder)
     records = sorted(folder.trials(), key=lambda record: STATES.index(record.state))
-    job = read_json(folder.path / "slurm" / "job.json")
+    job = describe(folder.path)
     counts = Counter(record.state for record in records)
     with closed_pipe_is_fine():
         if args.json:
@@ -76,7 +76,7 @@ def _table(records: "list[TrialRecord]") -> str:
 def _notes(record: "TrialRecord") -> list[str]:
     notes = [record.error.splitlines()[0]] if record.error else []
     if record.state == "interrupted":
-        notes.append(f"checkpoint at {record.committed_step:,}")
+        notes.append(f"checkpoint at {record.checkpoint_step:,}")
     if resumes := len(record.attempts[1:]):
         inexact = f" ({record.inexact_resumes} inexact)" if record.inexact_resumes else ""
         notes.append(f"resumed {resumes}x{inexact}")

@@ -88,9 +88,9 @@ def _run_missing(
 
         packing = Packing(live_nodes(), args.trials_per_gpu, args.cores_per_gpu_trial)
         jobs = [
-            Job(spec, packing.request(spec.config), r.committed_step) for spec, r in cells if not r.finished
+            Job(spec, packing.request(spec.config), r.checkpoint_step) for spec, r in cells if not r.finished
         ]
-        jobs.sort(key=lambda job: job.committed_step == 0)  # finishing those begun frees their checkpoints
+        jobs.sort(key=lambda job: job.checkpoint_step == 0)  # finishing those begun frees their checkpoints
         queue = Queue(folder, jobs, sum(packing.nodes, Resources()))
         say(f"Running on {queue.capacity}. Ctrl-C checkpoints and stops.")
         watch = _Watch(folder, queue, [record for _, record in cells])
@@ -106,7 +106,7 @@ class _Watch:
     def __init__(self, folder: "RunFolder", queue: "Queue", records: "list[TrialRecord]") -> None:
         self._folder, self._queue = folder, queue
         self._states = Counter(record.state for record in records if record.finished)
-        self._steps = {r.id: int(r.config["steps"]) if r.finished else r.committed_step for r in records}
+        self._steps = {r.id: int(r.config["steps"]) if r.finished else r.checkpoint_step for r in records}
         self._seen = 0
         self.total_steps = sum(int(record.config["steps"]) for record in records)
 
@@ -119,7 +119,7 @@ class _Watch:
             self._steps[spec.id] = int(spec.config["steps"])
             if error and self._states["failed"] <= 10:
                 say(
-                    f"{spec.id} ({spec.config['agent']} on {spec.config['env']}) failed: {error.splitlines()[0]}"
+                    f"Trial {spec.id} on {spec.config['env']} failed: {error.splitlines()[0]}"
                 )
         return sum(self._steps.values()), f"{_tally(self._states, len(self._steps))}, {len(active)} running"
 

@@ -43,7 +43,7 @@ def _run(args: Namespace, stop: Stop) -> int:
         say(f"Waiting for trial {spec.id}, which another command is running or has just lost.")
     while not (record := folder.trial(spec.id)).finished:
         if stop():
-            say(f"Stopped at step {record.committed_step:,}. {RESUME}")
+            say(f"Stopped at step {record.checkpoint_step:,}. {RESUME}")
             return STOPPED
         try:
             _train(folder, spec, stop)

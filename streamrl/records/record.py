@@ -24,23 +24,18 @@ class TrialRecord:
     variant: str = ""
     state: str = "pending"
     step: int = 0
-    committed_step: int = 0  # of the last checkpoint, or the end
+    checkpoint_step: int = 0  # of the last checkpoint, or the end
     steps_per_second: float | None = None
     error: str | None = None
     protocol: dict[str, Any] = field(default_factory=dict)
     # One per start or resume: time, host, cpu, step, exact and versions.
     attempts: list[dict[str, Any]] = field(default_factory=list)
-    # The size in bytes of each table at `committed_step`.
+    # The size in bytes of each table at `checkpoint_step`.
     committed: dict[str, int] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
         return self.state in ("done", "diverged")
-
-    @property
-    def created(self) -> str:
-        """When the trial first started; empty while it is pending."""
-        return self.attempts[0]["time"] if self.attempts else ""
 
     @property
     def versions(self) -> dict[str, str]:
@@ -95,7 +90,7 @@ def read_record(path: Path, running: bool) -> TrialRecord | None:
     state = stored.get("state", "pending")
     if state in ("done", "diverged"):
         if damaged := _cut_short(path, stored["committed"]):
-            stored |= {"state": "interrupted", "committed_step": 0, "error": f"{damaged} is cut short"}
+            stored |= {"state": "interrupted", "checkpoint_step": 0, "error": f"{damaged} is cut short"}
     elif running:
         stored["state"] = "running"
     elif state == "running":

@@ -50,7 +50,7 @@ class TrialWriter:
     def commit(self, **changes: Any) -> None:
         """Changes fields of the record, and declares every row so far final."""
         step = changes.get("step", self.record.step)
-        self.update(durable=True, **changes | {"committed": self._sync(), "committed_step": step})
+        self.update(durable=True, **changes | {"committed": self._sync(), "checkpoint_step": step})
 
     def _sync(self) -> dict[str, int]:
         """Makes the tables durable, and gives their sizes."""

@@ -12,7 +12,7 @@ from unittest import mock
 
 from streamrl.errors import BadInput
 from streamrl.sweep.allocation import usable_cores, usable_memory
-from streamrl.sweep.environment import LOOPBACK, ONE_THREAD, QUIET, TUNE
+from streamrl.sweep.environment import LOOPBACK, ONE_THREAD, QUIET
 from streamrl.sweep.resources import Resources
 from streamrl.trial.signals import STOP_SIGNALS
 
@@ -21,7 +21,7 @@ _RAY_OWN_BYTES = 1 << 30  # for the driver and Ray's daemons
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[Path]:
+def connected(address: str | None = None) -> Iterator[Path]:
     """Ray is up within the block, which gets a private temporary folder. Enter it before importing Ray."""
     if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # inside `ray job submit`
         address = "auto"
@@ -29,7 +29,7 @@ def connected(address: str | None) -> Iterator[Path]:
         # Not under TMPDIR: Ray's sockets need a short path, on a local disk.
         scratch = tempfile.TemporaryDirectory(prefix="srl-", dir="/tmp", ignore_cleanup_errors=True)
         temp = Path(stack.enter_context(scratch))
-        variables = QUIET | TUNE | ONE_THREAD
+        variables = QUIET | ONE_THREAD
         if address is None:
             variables |= LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         stack.enter_context(mock.patch.dict(os.environ, variables))
@@ -41,7 +41,6 @@ def connected(address: str | None) -> Iterator[Path]:
                 _start_private(temp)
             else:
                 _join(address)
-        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # trials' errors are in their records
         yield temp
 
 

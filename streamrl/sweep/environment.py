@@ -1,4 +1,4 @@
-"""Environment variables for Ray, Tune and the numeric libraries. Each reads them as it is imported."""
+"""Environment variables for Ray, Tune and the numeric libraries."""
 
 # For every Ray process: no usage statistics, and no request to say so.
 QUIET = {

@@ -18,7 +18,7 @@ PAUSE_SECONDS = 1.0  # before a trial is tried again
 class Job:
     spec: TrialSpec
     request: Resources
-    committed_step: int = 0
+    checkpoint_step: int = 0
     failures: int = 0
     not_before: float = 0.0
 
@@ -63,8 +63,8 @@ class Queue:
         job = self.active.pop(trial_id)
         self._used -= job.request
         record = self._folder.trial(trial_id)
-        if record.committed_step > job.committed_step:
-            job.committed_step, job.failures = record.committed_step, 0
+        if record.checkpoint_step > job.checkpoint_step:
+            job.checkpoint_step, job.failures = record.checkpoint_step, 0
         job.failures += error is not None
         if record.finished:
             self._end(job, record.state)

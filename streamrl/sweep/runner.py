@@ -1,5 +1,7 @@
 """Feeds Tune the trials that a folder lacks, until all have ended or a stop is asked for."""
 
+import logging
+import os
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +18,7 @@ from ray.tune.experiment import Trial as TuneTrial
 from streamrl.records import Busy, RunFolder
 from streamrl.settings import TrialSpec
 from streamrl.sweep.connection import live_nodes
+from streamrl.sweep.environment import TUNE
 from streamrl.sweep.queue import Queue
 from streamrl.sweep.resources import Resources
 from streamrl.sweep.trainable import open_trial
@@ -98,6 +101,8 @@ def run_queue(
     queue: Queue, out: Path, temp: Path, stop: Callable[[], bool], show: Callable[[], None]
 ) -> None:
     """Returns once every trial has ended, or has checkpointed after `stop` or the loss of its only node."""
+    os.environ.update(TUNE)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # trials' errors are in their records
     feed = _Feed(queue, out)
     tuner = tune.Tuner(
         SweepTrainable,

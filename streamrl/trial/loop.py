@@ -68,7 +68,7 @@ class Trial:
         return self.record.step if self.finished else self._learner.step
 
     def advance(self) -> dict[str, float] | None:
-        """Does a short slice of training, or one evaluation. Gives the row of telemetry, if a window ended."""
+        """Does a short slice of training, or one evaluation. Gives the telemetry of a window that ends."""
         expected = self._evaluation_seconds if self._evaluation_due else SLICE_SECONDS
         overdue = perf_counter() + expected - self._saved_at > self._config["checkpoint_seconds"]
         if overdue or expected > LONG_EVALUATION_SECONDS:
