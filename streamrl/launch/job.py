@@ -1,0 +1,125 @@
+"""One allocation of a sweep's job: start Ray, submit the sweep, and requeue if it isn't complete."""
+
+import os
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from streamrl.errors import BadInput
+from streamrl.launch import slurm
+from streamrl.launch.cluster import POLL_SECONDS, Cluster, NotStarted, Signals, Unfit, ray_cluster, say
+from streamrl.launch.node import RAY, spawn
+from streamrl.launch.snapshot import Request, check_libraries, request_in
+from streamrl.records import RunFolder
+from streamrl.records.files import read_json, write_json
+from streamrl.trial.signals import STOPPED
+
+MAX_IDLE_ALLOCATIONS = 3
+# The statuses of `streamrl sweep` that another allocation wouldn't change.
+_FINAL = {0: "the sweep is complete", 1: "the sweep ended with failures", 2: "the sweep was refused"}
+
+
+@dataclass
+class Tally:
+    """What a job remembers from one allocation to the next."""
+
+    allocations: int = 0
+    idle: int = 0
+
+
+def run_allocation(snapshot: Path) -> int:
+    signals = Signals()
+    request = request_in(snapshot)
+    if request is None:
+        raise BadInput(f"{snapshot} has lost its request.json. Submit the sweep again.")
+    job_id, nodes = os.environ["SLURM_JOB_ID"], os.environ["SLURM_JOB_NODELIST"]
+    tally = Tally(**read_json(snapshot / "tally.json") or {})
+    tally.allocations += 1
+
+    def enter(state: str, message: str) -> None:
+        say(message)
+        write_json(snapshot / "tally.json", asdict(tally))
+        log = slurm.log_path(request.out, job_id)
+        details = {"allocation": tally.allocations, "nodes": nodes} | (
+            {"log": str(log)} if log.exists() else {}
+        )
+        slurm.note_job(request.out, job_id, state, **details)
+
+    enter("running", f"job {job_id}, allocation {tally.allocations}, on {nodes}")
+    try:
+        check_libraries(snapshot)
+        before = _saved_steps(request.out)
+        status = _attempt(request, signals, is_first=tally.allocations == 1)
+    except BadInput as error:
+        enter("failed", str(error))
+        return 2
+    if status in _FINAL:
+        enter("failed" if status else "complete", _FINAL[status])
+        return status
+    progressed = _saved_steps(request.out) > before
+    if signals.ended_by_slurm:  # it requeues a preempted job itself, and that is no fault of the sweep's
+        tally.idle = 0 if progressed else tally.idle
+        enter("stopped", "Slurm has ended this allocation")
+        return STOPPED
+    tally.idle = 0 if progressed else tally.idle + 1
+    if tally.idle >= MAX_IDLE_ALLOCATIONS:
+        advice = "Mend what this log shows, or raise the time limit, and submit again."
+        enter("failed", f"stopping for good: {tally.idle} allocations in a row made no progress. {advice}")
+        return 1
+    enter("requeued", "requeueing")
+    try:
+        slurm.call("scontrol", "requeue", "Incomplete", job_id)  # never a job that was cancelled meanwhile
+    except BadInput as error:
+        if not signals.ended_by_slurm:
+            enter("stopped", f"{error}. Submit the same command again to go on.")
+    return STOPPED
+
+
+def _saved_steps(folder: Path) -> int:
+    records = RunFolder.open(folder).trials()
+    return sum(record.step + 1 if record.finished else record.committed_step for record in records)
+
+
+def _attempt(request: Request, signals: Signals, is_first: bool) -> int | None:
+    """The sweep's exit status, or None if it gave none."""
+    doctor_arguments = [f"--out={request.out}", *([f"--wandb={request.wandb}"] if request.wandb else [])]
+    try:
+        with ray_cluster(signals, doctor_arguments) as cluster:
+            return _submit(cluster, request, signals)
+    except NotStarted as error:
+        # At first the set-up is to blame. Later it is more likely one bad node, and worth another try.
+        if isinstance(error, Unfit) and is_first:
+            raise BadInput(str(error)) from None
+        say(str(error))
+        return None
+
+
+def _submit(cluster: Cluster, request: Request, signals: Signals) -> int | None:
+    sweep = [sys.executable, "-m", "streamrl", "sweep", *request.words()]
+    command = [
+        *RAY,
+        "job",
+        "submit",
+        f"--address={cluster.head.dashboard}",
+        "--submission-id=sweep",
+        "--",
+        *sweep,
+    ]
+    client = spawn(command, env=cluster.head.environment | {"PYTHONUNBUFFERED": "1"})
+    while cluster.alive():
+        if signals.received:
+            cluster.warn_sweeps()
+            # The sweep has yet to start, or Slurm is about to kill this job: the next allocation will tell.
+            if not cluster.sweeps() and (signals.ended_by_slurm or not cluster.warned):
+                return None
+        if client.poll() is not None:
+            # The client's own status is only 0 or 1, and it can lose its connection while the sweep goes on.
+            job = cluster.get("/api/jobs/sweep")
+            if job and job["status"] in ("SUCCEEDED", "FAILED", "STOPPED"):
+                return job["driver_exit_code"]
+            if not job and not cluster.sweeps():
+                return None
+        time.sleep(POLL_SECONDS)
+    say(f"Ray's head has ended:\n{cluster.head.last_words()}")
+    return None

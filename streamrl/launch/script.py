@@ -1,0 +1,68 @@
+"""The batch script for a profile: slurm/sweep.sbatch, with the site's requests and set-up lines on top."""
+
+import hashlib
+import re
+import shlex
+from pathlib import Path
+
+from streamrl.launch.profile import Profile
+from streamrl.launch.slurm import log_path
+from streamrl.launch.snapshot import Request
+from streamrl.shipped import shipped
+
+
+def job_name(folder: Path) -> str:
+    """One name for each run folder, so that Slurm runs its jobs one at a time."""
+    digest = hashlib.sha256(bytes(folder)).hexdigest()[:6]
+    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', folder.name)[:32]}-{digest}"
+
+
+def batch_script(profile: Profile, request: Request, snapshot: Path | None = None) -> str:
+    """Without a `snapshot`, the job makes its own when it first starts."""
+    header, _, body = (shipped("slurm") / "sweep.sbatch").read_text().partition("\n\n")
+    shipped_options = re.findall(r"^#SBATCH (.+)", header, re.MULTILINE)
+    options = [*shipped_options, *_options(profile, request.out)]
+    last_of_each = {option.partition("=")[0]: option for option in options}.values()
+    lines = ["#!/bin/bash", *map(_directive, last_of_each), ""]
+    if not _slurm_can_write(request.out):
+        before, _, after = str(log_path(request.out, "\0")).partition("\0")
+        lines += [f"exec >>{shlex.quote(before)}$SLURM_JOB_ID{after} 2>&1"]
+    if profile.setup:
+        lines += ["set -e", *profile.setup, "set +eu", ""]
+    lines += [f"STREAMRL_PYTHON={shlex.quote(str(Path(profile.python).expanduser()))}"]
+    if snapshot:
+        lines += [f"STREAMRL_SNAPSHOT={shlex.quote(str(snapshot))}"]
+    return "\n".join([*lines, f"set -- {shlex.join(request.words())}", "", body])
+
+
+def _options(profile: Profile, folder: Path) -> list[str]:
+    minutes, seconds = divmod(profile.time, 60)
+    gpu = f"gpu:{profile.gpu_type}" if profile.gpu_type else "gpu"
+    log = log_path(Path(str(folder).replace("%", "%%")), "%j")
+    values = {
+        "job-name": job_name(folder),
+        "dependency": "singleton",
+        "partition": profile.partition,
+        "account": profile.account,
+        "nodes": profile.nodes,
+        "cpus-per-task": profile.cpus,
+        "gres": f"{gpu}:{profile.gpus}" if profile.gpus else None,
+        "mem": profile.memory,
+        "time": f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}",
+        "signal": f"B:USR1@{profile.warning_seconds}",
+        "output": log if _slurm_can_write(folder) else "/dev/null",
+    }
+    return [*(f"--{name}={value}" for name, value in values.items() if value), *profile.options]
+
+
+def _slurm_can_write(folder: Path) -> bool:
+    """Slurm drops backslashes from a log's path, and a directive can't span lines."""
+    return str(folder).isprintable() and "\\" not in str(folder)
+
+
+def _directive(option: str) -> str:
+    name, _, value = option.partition("=")
+    if re.search(r"""[\s"'#\\]""", value):  # sbatch has its own quoting, which expands nothing
+        escaped = re.sub(r'(["\\])', r"\\\1", value)
+        return f'#SBATCH {name}="{escaped}"'
+    return f"#SBATCH {option}"

@@ -1,0 +1,58 @@
+"""A cluster that stays up for the user's own `ray job submit`."""
+
+import os
+import shlex
+import time
+
+from platformdirs import user_state_path
+
+from streamrl.launch.cluster import POLL_SECONDS, NotStarted, Signals, ray_cluster, say
+from streamrl.launch.node import write_secret
+
+_DIRECTIONS = """the cluster is ready. On a login node:
+
+  export RAY_API_SERVER_ADDRESS={dashboard}
+  export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH={token_path}
+  export no_proxy="$no_proxy,{host}"
+  ray job submit -- streamrl sweep SPACE --out DIR
+
+Relative paths start from {directory}. For the dashboard, run this on your own machine,
+open http://localhost:8265 and paste in what the token file holds:
+
+  ssh -N -L 8265:{host}:{port} {login}
+
+`scancel {job_id}` checkpoints any sweep and ends the cluster.
+"""
+
+
+def serve() -> int:
+    signals = Signals()
+    job_id = os.environ["SLURM_JOB_ID"]
+    # In the user's home, which login nodes can see, and apart from any run folder that might be shared.
+    token_path = user_state_path("streamrl", ensure_exists=True) / f"{job_id}.token"
+    try:
+        with ray_cluster(signals) as cluster:
+            write_secret(token_path, cluster.token)
+            host, _, port = cluster.head.dashboard.removeprefix("http://").partition(":")
+            directions = _DIRECTIONS.format(
+                dashboard=cluster.head.dashboard,
+                token_path=shlex.quote(str(token_path)),
+                directory=os.environ["PWD"],
+                host=host,
+                port=port,
+                login=os.environ.get("SLURM_SUBMIT_HOST", "LOGIN_NODE"),
+                job_id=job_id,
+            )
+            say(directions)
+            while cluster.alive():
+                if signals.received:
+                    cluster.warn_sweeps()
+                    if not cluster.sweeps():
+                        return 0
+                time.sleep(POLL_SECONDS)
+            say(f"Ray's head has ended:\n{cluster.head.last_words()}")
+    except NotStarted as error:
+        say(str(error))
+    finally:
+        token_path.unlink(missing_ok=True)
+    return 1

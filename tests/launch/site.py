@@ -1,0 +1,206 @@
+"""Driving the test cluster as its users, and its administrator, would."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event, Thread
+
+import psutil
+import yaml
+
+from streamrl.records import RunFolder
+
+PATIENCE_SECONDS = 600
+OUTSIDE = "10.99.0.1"  # the test cluster's stand-in for the rest of the world
+ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
+
+# While the file exists a trial crawls, so that it is still running whenever a test gets round to stopping it.
+PACED_NETWORK = """
+import math, os, time
+from torch import nn
+
+class Paced(nn.Linear):
+    def __init__(self, shape, outputs):
+        super().__init__(math.prod(shape), outputs)
+
+    def forward(self, observations):
+        if os.path.exists({hold!r}):
+            time.sleep(0.5)
+        return super().forward(observations.flatten(1))
+"""
+
+
+def run(*command, check=True, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def streamrl(*words, **options):
+    return run(sys.executable, "-m", "streamrl", *words, **options)
+
+
+def until(condition, what):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.5)
+    return result
+
+
+@dataclass
+class Job:
+    id: str
+    log_path: Path
+
+    def field(self, name):
+        return run("squeue", "-h", "--states=all", "-j", self.id, "-O", f"{name}:80").stdout.strip()
+
+    @property
+    def log(self):
+        return self.log_path.read_text() if self.log_path.exists() else ""
+
+    def until(self, condition, what):
+        """Gives up at once if the job ends first."""
+
+        def met():
+            ended = self.field("State") in ENDED
+            result = condition()
+            assert result or not ended, f"job {self.id} ended before {what}"
+            return result
+
+        return until(met, what)
+
+    def ending(self):
+        """The final state and exit status."""
+        state = until(lambda: (state := self.field("State")) in ENDED and state, f"job {self.id} to end")
+        return state, int(re.search(r" ExitCode=(\d+)", run("scontrol", "show", "job", self.id).stdout)[1])
+
+    def await_requeue(self, count):
+        self.until(
+            lambda: (self.field("RestartCnt"), self.field("State")) == (str(count), "PENDING"), "a requeue"
+        )
+
+    def hurry(self):
+        """Slurm would hold a requeued job for two minutes. It refuses a start in the second of the stop."""
+        run("scontrol", "update", f"JobId={self.id}", "StartTime=now+3")
+
+
+class Sweep:
+    """A user's folder, with a small space whose trials crawl until `release`."""
+
+    def __init__(self, folder, trials, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.out, self.hold = folder, folder / "run", folder / "hold"
+        self.space, self.network = folder / "space.yaml", folder / "paced.py"
+        self.hold.touch()
+        self.network.write_text(PACED_NETWORK.format(hold=str(self.hold)))
+        base = {"agent": "q_lambda", "env": "minatar/breakout", "steps": 1500, "network": "paced.py:Paced"}
+        self.space.write_text(yaml.safe_dump({"base": base | settings, "seeds": trials}))
+
+    def submit(self, *overrides, env=None, **profile):
+        path = self.folder / "site.yaml"
+        path.write_text(yaml.safe_dump({"extends": "cpu", "cpus": 1, "memory": "6G", "time": "2h"} | profile))
+        done = streamrl(
+            "submit", self.space, *overrides, "--profile", path, "--out", self.out, cwd=self.folder, env=env
+        )
+        job_id = re.search(r"Submitted job (\d+)", done.stdout)[1]
+        return Job(job_id, self.out / "slurm" / f"{job_id}.log")
+
+    def release(self):
+        self.hold.unlink()
+
+    def trials(self):
+        return RunFolder.open(self.out).trials() if (self.out / "streamrl.json").exists() else []
+
+    def training(self, count, attempts=1):
+        """The trials, once `count` of them have taken steps in that attempt."""
+        trials = [t for t in self.trials() if len(t.attempts) == attempts and t.step > t.attempts[-1]["step"]]
+        return trials if len(trials) >= count else None
+
+
+def leftovers():
+    """The processes of jobs, and the files on the nodes' own disks."""
+    found = []
+    for node in ("n1", "n2"):
+        init = _keeper(node).children()[0]
+        for process in init.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [process.cmdline()] if process.name() != "slurmd" else []
+        found += Path(f"/proc/{init.pid}/root/run/local").glob("srl*")
+    return found
+
+
+def _keeper(node):
+    return psutil.Process(int(Path(os.environ["TEST_CLUSTER"], f"{node}.pid").read_text()))
+
+
+@contextmanager
+def crashed(node):
+    """The node falls silent, as in a power cut, and boots again afterwards."""
+    off = Path(os.environ["TEST_CLUSTER"], f"{node}.off")
+    off.touch()
+    run("ip", "link", "set", node, "down")
+    _keeper(node).send_signal(signal.SIGKILL)
+    try:
+        # Slurm would notice by itself after five minutes.
+        run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=crashed")
+        yield
+    finally:
+        run("ip", "link", "set", node, "up")
+        off.unlink()
+        until(lambda: "slurmd" in _names(node), f"{node} to boot")
+        run(
+            "scontrol", "update", f"NodeName={node}", "State=RESUME", check=False
+        )  # unless it is back already
+        until(
+            lambda: (
+                run("sinfo", "-h", "-p", "main", "-n", node, "-o", "%t").stdout.strip()
+                in ("idle", "mix", "alloc")
+            ),
+            node,
+        )
+
+
+def _names(node):
+    with suppress(psutil.NoSuchProcess, ValueError):
+        return [process.name() for process in _keeper(node).children(recursive=True)]
+    return []
+
+
+@contextmanager
+def foreign_traffic():
+    """Gathers the (address, port) of each IPv4 packet that a node sends beyond the cluster."""
+    seen, done = set(), Event()
+
+    def watch():
+        while True:
+            try:
+                packet = tap.recv(64)
+            except TimeoutError:
+                if done.is_set():
+                    return
+                continue
+            destination = socket.inet_ntoa(packet[16:20])
+            if not destination.startswith("10.77.0."):
+                seen.add((destination, int.from_bytes(packet[22:24])))
+
+    with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as tap:
+        tap.bind(("fabric", 0x0800))
+        tap.settimeout(0.2)
+        thread = Thread(target=watch, daemon=True)
+        thread.start()
+        try:
+            yield seen
+        finally:
+            done.set()
+            thread.join()
