@@ -1,0 +1,86 @@
+"""Learning curves: over all games, and game by game."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from streamrl.analysis.benchmark import Benchmark
+from streamrl.analysis.caveats import counted, listed, scored_by
+from streamrl.analysis.curves import Band, Curves
+from streamrl.analysis.figures.style import WIDTH, Plot, legend_above, line_style, panels, wrapped
+from streamrl.analysis.labels import steps_text
+from streamrl.games import title
+
+_GAMES_ON_A_PAGE = 30
+
+
+def learning_curves(benchmark: Benchmark) -> Iterator[Plot]:
+    curves = Curves(benchmark)
+    if not curves.compared:
+        return
+    source = f"Returns are from {' and '.join(sorted({scored_by(c) for c in curves.steps}))}."
+    bands = {c: curves.aggregate(c) for c in curves.compared}
+    if len(curves.all_games) > 1:
+        figure, (ax,) = panels(1, 1, (5.2, 2.5))
+        for c, band in bands.items():
+            _draw(ax, band, line_style(benchmark, c))
+        _step_axis(ax, max(c.steps for c in bands), ticks=6)
+        ax.set(xlabel="Agent steps", ylabel=f"{benchmark.scale.name} (IQM)")
+        legend_above(figure, benchmark, curves.compared)
+        games = (
+            listed(map(title, curves.games)) if len(curves.games) <= 5 else counted(len(curves.games), "game")
+        )
+        caption = f"IQM over {games}, with pointwise 95% stratified bootstrap intervals. {source}"
+        if any(np.isnan(band.centre).any() for band in bands.values()):
+            caption += " A gap is a window in which some game has no finished episode."
+        yield Plot("curves", figure, caption)
+
+    pages = np.array_split(curves.all_games, math.ceil(len(curves.all_games) / _GAMES_ON_A_PAGE))
+    for number, page in enumerate(pages, 1):
+        is_dense = len(page) > 9
+        size = (
+            (5.2, 2.5)
+            if len(page) == 1
+            else (WIDTH / 2, 2.2 if len(page) <= 4 else 1.3 if is_dense else 1.75)
+        )
+        figure, axes = panels(len(page), 5 if is_dense else 3, size)
+        has_gap = False
+        for ax, env in zip(axes, map(str, page), strict=True):
+            for c, band in curves.on_game(env).items():
+                _draw(ax, band, line_style(benchmark, c) | ({"linewidth": 0.8} if is_dense else {}))
+                has_gap |= bool(np.isnan(band.centre).any())
+            _step_axis(ax, max(c.steps for c in curves.steps), ticks=2 if is_dense else 5)
+            ax.set_title(wrapped(title(env), 32), fontsize=7.5 if is_dense else None, y=1)
+            ax.yaxis.set_major_locator(MaxNLocator(4 if is_dense else 6, steps=[1, 2, 5, 10]))
+            ax.yaxis.set_major_formatter(lambda value, _: _short(value))
+            ax.tick_params(labelsize=6 if is_dense else 7)
+        figure.supxlabel("Agent steps")
+        figure.supylabel("Return")
+        legend_above(figure, benchmark, list(curves.steps))
+        caption = f"Raw return on each game: mean and standard error over runs. {source}"
+        caption += " A gap is a window with no finished episode." if has_gap else ""
+        name = "curves" if len(curves.all_games) == 1 else "curves_by_game"
+        yield Plot(name + (f"_{number}" if number > 1 else ""), figure, caption)
+
+
+def _draw(ax: Axes, band: Band, style: dict[str, Any]) -> None:
+    ax.fill_between(band.steps, band.low, band.high, color=style["color"], alpha=0.16, linewidth=0)
+    # A point between two gaps has no line to show it.
+    present = np.pad(~np.isnan(band.centre), 1)
+    alone = present[1:-1] & ~present[:-2] & ~present[2:]
+    dots = {"marker": "o", "markersize": 2.5, "markevery": alone} if alone.any() else {}
+    ax.plot(band.steps, band.centre, **style, **dots)
+
+
+def _step_axis(ax: Axes, steps: int, ticks: int) -> None:
+    ax.set_xlim(0, steps * 1.01)
+    ax.xaxis.set_major_locator(MaxNLocator(ticks + 0.1, steps=[1, 2, 2.5, 5, 10]))
+    ax.xaxis.set_major_formatter(lambda value, _: steps_text(value))
+
+
+def _short(value: float) -> str:
+    return ("−" if value < 0 else "") + (steps_text(abs(value)) if abs(value) >= 1000 else f"{abs(value):g}")

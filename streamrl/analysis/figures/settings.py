@@ -1,0 +1,134 @@
+"""Score against the swept settings, after Figures 3, 4 and 7 of "Revisiting Adam"."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from streamrl.analysis import sensitivity
+from streamrl.analysis.benchmark import Benchmark
+from streamrl.analysis.figures.style import COLOURS, GREY, INK, WIDTH, Plot, panels, setting_title, wrapped
+from streamrl.analysis.labels import value_text
+from streamrl.analysis.sensitivity import Sweep
+
+_PANELS_ON_A_PAGE = 12
+_MOST_TICKS = 8
+
+
+def _pages(sweeps: list[Sweep]) -> list[list[Sweep]]:
+    return [sweeps[start : start + _PANELS_ON_A_PAGE] for start in range(0, len(sweeps), _PANELS_ON_A_PAGE)]
+
+
+def each_setting(benchmark: Benchmark) -> Iterator[Plot]:
+    for number, page in enumerate(_pages(sensitivity.by_setting(benchmark)), 1):
+        figure, axes = panels(
+            len(page),
+            4 if len(page) in (4, 7, 8) else 3,
+            (4.6 if len(page) == 1 else 3.2, 1.9),
+            0.5,
+            sharey=True,
+        )
+        for ax, sweep in zip(axes, page, strict=True):
+            _one_setting(ax, benchmark, sweep)
+        figure.supylabel(f"{benchmark.scale.name} (IQM)")
+        caption = "Sensitivity to each swept setting. Whiskers are 95% stratified bootstrap intervals."
+        if any(len(level.configurations) > 1 for sweep in page for level in sweep.levels):
+            marks = {
+                "Best of the other settings": Line2D([], [], color=COLOURS[0], marker="o", markersize=3.5),
+                "IQM over the other settings": Line2D(
+                    [], [], color=INK, marker="D", markersize=3, linewidth=0
+                ),
+                "One configuration": Line2D([], [], color=GREY, marker=".", linewidth=0),
+            }
+            figure.legend(marks.values(), marks.keys(), loc="outside upper center", ncols=3)
+        yield Plot("sensitivity" + (f"_{number}" if number > 1 else ""), figure, caption)
+
+
+def _one_setting(ax: Axes, benchmark: Benchmark, sweep: Sweep) -> None:
+    values = [level.value for level in sweep.levels]
+    are_numbers = not any(isinstance(value, str | bool) for value in values)
+    x = np.arange(len(values), dtype=float)
+    is_grid = len(values) <= _MOST_TICKS or not are_numbers
+    if is_grid:
+        _ticks(ax, values)
+    else:
+        x = np.array(values, dtype=float)
+        ax.set_xscale("log" if x.min() > 0 and x.max() > 20 * x.min() else "linear")
+        ax.xaxis.set_major_formatter(lambda value, _: value_text(float(value)))
+        ax.minorticks_off()
+    for at, level in zip(x, sweep.levels, strict=True):
+        others = [benchmark.iqm[c] for c in level.configurations[1:]]
+        ax.plot([at] * len(others), others, ".", color=GREY, markersize=3.5)
+        if others:
+            beside = at + 0.17 if is_grid else at
+            ax.plot([beside] * 2, level.pooled[1:], color=INK, linewidth=0.7)
+            ax.plot(beside, level.pooled.point, "D", color=INK, markersize=3)
+    best, low, high = np.transpose(
+        [benchmark.estimates(level.configurations[0])["iqm"] for level in sweep.levels]
+    )
+    ax.vlines(x, low, high, color=COLOURS[0], linewidth=0.7)
+    ax.plot(x, best, "o-" if are_numbers and is_grid else "o", color=COLOURS[0], markersize=3.5)
+    ax.set(title=wrapped(sweep.name, 26), xlabel=setting_title(sweep.key))
+
+
+def _ticks(ax: Axes, values: list) -> None:
+    labels = [wrapped(value_text(value), 20) for value in values]
+    inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    is_crowded = 0.065 * len(labels) * max(map(len, labels)) > inches
+    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    ax.set_xticks(range(len(labels)), labels, **slant)
+    ax.set_xlim(-0.55, len(labels) - 0.45)
+    ax.grid(axis="x", visible=False)
+
+
+def eps_by_lr(benchmark: Benchmark) -> Iterator[Plot]:
+    numbers = itertools.count(1)
+    for agent, sweeps in sensitivity.eps_by_lr(benchmark).items():
+        levels = [level for sweep in sweeps for level in sweep.levels]
+        rates = sorted({float(c.settings["lr"]) for level in levels for c in level.configurations})
+        colours = dict(zip(rates, colormaps["viridis"](np.linspace(0.08, 0.92, len(rates))), strict=True))
+        width = 0.84 / max(len(level.configurations) for level in levels)
+        for page in _pages(sweeps):
+            columns = 3 if len(page) > 6 else 2
+            figure, axes = panels(
+                len(page),
+                columns,
+                (5.6 if len(page) == 1 else WIDTH / 2, 2.4 if len(page) == 1 else 1.9),
+                sharey=True,
+            )
+            for ax, sweep in zip(axes, page, strict=True):
+                _bars(ax, benchmark, sweep, colours, width)
+                ax.set_title(wrapped(f"{agent} {sweep.name}", 90 // columns))
+            figure.supxlabel(setting_title("eps"))
+            figure.supylabel(f"{benchmark.scale.name} (IQM)")
+            handles = [Patch(color=colour, label=value_text(rate)) for rate, colour in colours.items()]
+            figure.legend(
+                handles=handles,
+                title=setting_title("lr"),
+                loc="outside right center",
+                handlelength=1,
+                labelspacing=0.2,
+                fontsize=7,
+            )
+            caption = (
+                f"ε against η for {agent}. Each bar is one configuration's IQM, with its 95% interval."
+                " A dot is the IQM over every η at that ε."
+            )
+            number = next(numbers)
+            yield Plot("eps_by_lr" + (f"_{number}" if number > 1 else ""), figure, caption)
+
+
+def _bars(ax: Axes, benchmark: Benchmark, sweep: Sweep, colours: dict, width: float) -> None:
+    for at, level in enumerate(sweep.levels):
+        bars = sorted(level.configurations, key=lambda c: float(c.settings["lr"]))
+        x = at + width * (np.arange(len(bars)) - (len(bars) - 1) / 2)
+        iqm, low, high = np.transpose([benchmark.estimates(c)["iqm"] for c in bars])
+        ax.bar(x, iqm, width * 0.92, color=[colours[c.settings["lr"]] for c in bars])
+        ax.vlines(x, low, high, color=INK, linewidth=0.5)
+    pooled = [level.pooled.point for level in sweep.levels]
+    ax.plot(pooled, "o", color=INK, markersize=5.5, markeredgecolor="white", markeredgewidth=0.7)
+    _ticks(ax, [level.value for level in sweep.levels])

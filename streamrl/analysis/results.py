@@ -1,0 +1,83 @@
+"""What a report is made of: runs, and the configurations that they repeat."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from streamrl.games import family
+from streamrl.settings import Config
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Outcome = Literal["done", "diverged", "failed", "short", "missing", "no_episode"]
+
+TREATMENTS: dict[Outcome, str] = {
+    "diverged": "scored as a random policy from that step on",
+    "failed": "no final score; in the curves as far as it got",
+    "short": "not finished, so no final score; in the curves as far as it got",
+    "missing": "no data, so left out",
+    "no_episode": "no episode ended in its last tenth, so no final score; set eval_every to get one",
+}
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    returns: np.ndarray  # NaN where no episode ended, or the run has not got that far
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str  # a trial's id, or a file and line
+    env: str
+    seed: int | str
+    outcome: Outcome
+    score: float = math.nan  # raw
+    step: int = 0
+    error: str = ""
+    curves: tuple[Curve, ...] = ()  # one history at several resolutions, the finest first
+    achievements: np.ndarray | None = None  # Craftax's success rates, in percent
+    profile: "pd.DataFrame | None" = None  # norms by position in the stationary period
+
+
+@dataclass(eq=False)
+class Configuration:
+    """Runs that differ only in game and seed, under one protocol."""
+
+    method: str  # the variant, or else the agent
+    runs: list[Run]
+    sources: list[str]
+    protocol: dict[str, Any]
+    settings: Config = field(default_factory=dict)  # empty for scores from elsewhere
+    label: str = ""
+
+    @property
+    def family(self) -> str:
+        return family(self.runs[0].env)
+
+    @property
+    def steps(self) -> int:
+        return int(self.settings.get("steps", 0))
+
+    @cached_property
+    def scores(self) -> dict[str, np.ndarray]:
+        """The raw final scores on each game that has any."""
+        by_game = defaultdict(list)
+        for run in self.runs:
+            if not math.isnan(run.score):
+                by_game[run.env].append(run.score)
+        return {env: np.array(scores) for env, scores in by_game.items()}
+
+    @cached_property
+    def outcomes(self) -> Counter[Outcome]:
+        return Counter(run.outcome for run in self.runs)
+
+    @property
+    def exceptions(self) -> str:
+        """The runs that are not simply done, as in "2 diverged, 1 missing"."""
+        counted = [(self.outcomes[outcome], outcome) for outcome in TREATMENTS if self.outcomes[outcome]]
+        return ", ".join(f"{count} {outcome.replace('_', ' ')}" for count, outcome in counted)

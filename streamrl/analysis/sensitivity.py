@@ -1,0 +1,67 @@
+"""How the score depends on each swept setting, and on ε and η together."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrl.analysis import statistics
+from streamrl.analysis.benchmark import Benchmark
+from streamrl.analysis.labels import grouped, pairs_text, swept, value_order, without_digest
+from streamrl.analysis.results import Configuration
+from streamrl.analysis.statistics import Estimate
+from streamrl.settings import Value
+
+_MOST_EPS, _MOST_LR = 10, 20  # more values than these are random draws, not a grid
+
+
+class Level(NamedTuple):
+    """The configurations that have one value of a setting, the best first."""
+
+    value: Value
+    configurations: list[Configuration]
+    pooled: Estimate  # the IQM over all their runs
+
+
+class Sweep(NamedTuple):
+    name: str
+    key: str
+    levels: list[Level]
+
+
+def by_setting(benchmark: Benchmark) -> list[Sweep]:
+    """Each setting that varies within a method."""
+    return [
+        Sweep(method, key, _levels(benchmark, group, key))
+        for method, group in sorted(grouped(benchmark.ranked, lambda c: c.method).items())
+        for key in swept(group)
+    ]
+
+
+def eps_by_lr(benchmark: Benchmark) -> dict[str, list[Sweep]]:
+    """For each agent, a sweep of ε for each combination of its other settings in which η varies too."""
+    both = [c for c in benchmark.ranked if {"eps", "lr"} <= c.settings.keys()]
+    found = {}
+    for agent, group in sorted(grouped(both, lambda c: str(c.settings["agent"])).items()):
+        eps, lr = ({c.settings[key] for c in group} for key in ("eps", "lr"))
+        if not (1 < len(eps) <= _MOST_EPS and len(lr) <= _MOST_LR):
+            continue
+        others = [key for key in swept(group) if key not in ("eps", "lr")]
+        panels: dict[str, list[Configuration]] = {}
+        for c in group:
+            panels.setdefault(pairs_text(c.settings, others), []).append(c)
+        sweeps = [
+            Sweep(name, "eps", _levels(benchmark, panel, "eps")) for name, panel in sorted(panels.items())
+        ]
+        if any(len(level.configurations) > 1 for sweep in sweeps for level in sweep.levels):
+            found[without_digest(agent) if without_digest(agent) not in found else agent] = sweeps
+    return found
+
+
+def _levels(benchmark: Benchmark, configurations: Sequence[Configuration], key: str) -> list[Level]:
+    by_value = grouped((c for c in configurations if key in c.settings), lambda c: c.settings[key])
+    levels = []
+    for value in sorted(by_value, key=value_order):
+        pooled = [np.concatenate(game) for game in zip(*map(benchmark.scores, by_value[value]), strict=True)]
+        levels.append(Level(value, by_value[value], statistics.iqm_estimate(pooled)))
+    return levels

@@ -1,0 +1,149 @@
+"""The statistics of Agarwal et al. (2021), with stratified bootstrap intervals.
+
+rliable evaluates one resample at a time, draws from NumPy's global generator, and needs as many runs on
+every game. Here a resample is a row of weights over the runs, so thousands are one matrix product. Games
+always weigh the same, however many runs each has. With equal numbers the statistics are rliable's own,
+and the tests hold them to that.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+Scores = Sequence[np.ndarray]  # for each game, one score per run
+
+RESAMPLES = 10_000
+CURVE_RESAMPLES = 1_000  # for figures with an interval at each of many points
+_WEIGHTS_AT_ONCE = 500_000
+
+
+class Estimate(NamedTuple):
+    """A statistic and its 95% interval."""
+
+    point: float
+    low: float
+    high: float
+
+
+class Runs:
+    """Scores laid end to end, game by game. Each statistic gives one value per row of `weights`."""
+
+    def __init__(self, scores: Scores) -> None:
+        # Sorted, so that the order in which runs were read can't change an interval.
+        self.values = np.concatenate([np.sort(game) for game in scores])
+        self.counts = np.array([len(game) for game in scores])
+        self.starts = np.cumsum(self.counts) - self.counts
+        self.weights = np.repeat(1 / (self.counts * len(scores)), self.counts)[None]
+
+    def resample(self, resamples: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws each game's runs with replacement. A run weighs as often as it was drawn."""
+        shape = (resamples, len(self.values))
+        drawn = (rng.random(shape) * np.repeat(self.counts, self.counts)).astype(np.intp)
+        drawn += np.repeat(self.starts, self.counts) + shape[1] * np.arange(resamples)[:, None]
+        return np.bincount(drawn.ravel(), minlength=drawn.size).reshape(shape) * self.weights
+
+    def iqm(self, weights: np.ndarray) -> np.ndarray:
+        """The mean of the middle half. As in rliable, the quarter cut from each end is rounded down."""
+        order = np.argsort(self.values, kind="stable")
+        cut = (len(order) // 4) / len(order)
+        kept = np.clip(np.cumsum(weights[:, order], axis=1), cut, 1 - cut)
+        return np.diff(kept, axis=1, prepend=cut) @ self.values[order] / (1 - 2 * cut)
+
+    def game_means(self, weights: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(weights * self.values, self.starts, axis=1) * len(self.counts)
+
+    def mean(self, weights: np.ndarray) -> np.ndarray:
+        return weights @ self.values
+
+    def median(self, weights: np.ndarray) -> np.ndarray:
+        return np.median(self.game_means(weights), axis=1)
+
+    def optimality_gap(self, weights: np.ndarray) -> np.ndarray:
+        return weights @ np.maximum(1 - self.values, 0)
+
+    def games(self) -> list[slice]:
+        return [slice(start, start + count) for start, count in zip(self.starts, self.counts, strict=True)]
+
+
+def bootstrap(statistic: Callable[..., np.ndarray], *samples: Runs, resamples: int) -> list[Estimate]:
+    """Percentile intervals for each column of `statistic(weights, ...)`. Samples are drawn independently."""
+    rng = np.random.default_rng(0)
+    block = max(1, _WEIGHTS_AT_ONCE // max(len(runs.values) for runs in samples))
+    sizes = [min(block, resamples - done) for done in range(0, resamples, block)]
+    drawn = np.concatenate([statistic(*(runs.resample(size, rng) for runs in samples)) for size in sizes])
+    point = statistic(*(runs.weights for runs in samples)).ravel()
+    low, high = np.percentile(drawn.reshape(resamples, -1), [2.5, 97.5], axis=0)
+    return [Estimate(*row) for row in np.column_stack([point, low, high]).round(12).tolist()]
+
+
+def aggregates(scores: Scores, resamples: int = RESAMPLES) -> dict[str, Estimate]:
+    runs = Runs(scores)
+    metrics = (runs.iqm, runs.mean, runs.median, runs.optimality_gap)
+    estimates = bootstrap(lambda w: np.column_stack([f(w) for f in metrics]), runs, resamples=resamples)
+    return {f.__name__: estimate for f, estimate in zip(metrics, estimates, strict=True)}
+
+
+def iqm(scores: Scores) -> float:
+    runs = Runs(scores)
+    return round(runs.iqm(runs.weights).item(), 12)
+
+
+def iqm_estimate(scores: Scores, resamples: int = CURVE_RESAMPLES) -> Estimate:
+    runs = Runs(scores)
+    return bootstrap(runs.iqm, runs, resamples=resamples)[0]
+
+
+def mean_estimate(values: np.ndarray) -> Estimate:
+    """The mean over one game's runs."""
+    runs = Runs([values])
+    return bootstrap(runs.mean, runs, resamples=RESAMPLES)[0]
+
+
+def performance_profile(scores: Scores, thresholds: np.ndarray, resamples: int = 2_000) -> list[Estimate]:
+    """The share of runs that score above each threshold."""
+    runs = Runs(scores)
+    above = (runs.values[:, None] > thresholds).astype(float)
+    return bootstrap(lambda weights: weights @ above, runs, resamples=resamples)
+
+
+def probability_of_improvement(scores_x: Scores, scores_y: Scores, resamples: int = 2_000) -> Estimate:
+    """The chance that a run of X beats a run of Y on a random game. A tie counts as half."""
+    x, y = Runs(scores_x), Runs(scores_y)
+    games = [
+        (i, j, (np.sign(x.values[i, None] - y.values[j]) + 1) / 2)
+        for i, j in zip(x.games(), y.games(), strict=True)
+    ]
+
+    def statistic(weights_x: np.ndarray, weights_y: np.ndarray) -> np.ndarray:
+        by_game = [((weights_x[:, i] @ wins) * weights_y[:, j]).sum(axis=1) for i, j, wins in games]
+        return np.sum(by_game, axis=0) * len(games)
+
+    return bootstrap(statistic, x, y, resamples=resamples)[0]
+
+
+def regressed_median(scores: Scores, coefficients: Sequence[float]) -> Estimate:
+    """Atari-57's median as Aitchison et al. (2023) predict it from a few games' mean scores h.
+
+    With scores in percent, it is 10^(Σ c log10(1 + max(0, h))) - 1.
+    """
+    runs = Runs(scores)
+
+    def statistic(weights: np.ndarray) -> np.ndarray:
+        percent = 100 * np.maximum(runs.game_means(weights), 0)
+        return (10 ** (np.log10(1 + percent) @ np.array(coefficients)) - 1) / 100
+
+    return bootstrap(statistic, runs, resamples=RESAMPLES)[0]
+
+
+def crafter_score(success_percent: np.ndarray) -> np.ndarray:
+    """exp(mean ln(1 + s)) - 1 over the achievements' success rates s, in the last axis (Hafner, 2022)."""
+    return np.expm1(np.log1p(success_percent).mean(axis=-1))
+
+
+def mean_and_error(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each column's values that are not NaN, and its standard error (NaN for fewer than two)."""
+    count = np.count_nonzero(~np.isnan(rows), axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.nansum(rows, axis=0) / count
+        return mean, np.sqrt(np.nansum((rows - mean) ** 2, axis=0) / (count * (count - 1)))
