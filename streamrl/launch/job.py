@@ -68,17 +68,27 @@ def run_allocation(snapshot: Path) -> int:
         enter("failed", f"stopping for good: {tally.idle} allocations in a row made no progress. {advice}")
         return 1
     enter("requeued", "requeueing")
-    try:
-        slurm.call("scontrol", "requeue", "Incomplete", job_id)  # never a job that was cancelled meanwhile
-    except BadInput as error:
-        if not signals.ended_by_slurm:
-            enter("stopped", f"{error}. Submit the same command again to go on.")
+    if not _requeue(job_id, signals):
+        enter("stopped", "Slurm won't requeue this job. Submit the same command again to go on.")
     return STOPPED
+
+
+def _requeue(job_id: str, signals: Signals) -> bool:
+    for _ in range(5):  # a busy controller times out now and then
+        try:
+            slurm.call("scontrol", "requeue", "Incomplete", job_id)  # never a job that has been cancelled
+            return True
+        except BadInput as error:
+            if signals.ended_by_slurm:  # the requeue's own TERM can reach scontrol
+                return True
+            say(str(error))
+            time.sleep(10)
+    return False
 
 
 def _saved_steps(folder: Path) -> int:
     records = RunFolder.open(folder).trials()
-    return sum(record.step + 1 if record.finished else record.committed_step for record in records)
+    return sum(record.step + 1 if record.finished else record.checkpoint_step for record in records)
 
 
 def _attempt(request: Request, signals: Signals, is_first: bool) -> int | None:
@@ -87,7 +97,7 @@ def _attempt(request: Request, signals: Signals, is_first: bool) -> int | None:
     try:
         with ray_cluster(signals, doctor_arguments) as cluster:
             return _submit(cluster, request, signals)
-    except NotStarted as error:
+    except (NotStarted, BadInput, OSError) as error:
         # At first the set-up is to blame. Later it is more likely one bad node, and worth another try.
         if isinstance(error, Unfit) and is_first:
             raise BadInput(str(error)) from None

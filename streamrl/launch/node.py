@@ -70,14 +70,14 @@ def passes_doctor(arguments: Sequence[str]) -> bool:
     return spawn([sys.executable, "-P", "-m", "streamrl", "doctor", *arguments]).wait() == 0
 
 
-def spawn(command: Sequence[str], **options: Any) -> subprocess.Popen:
+def spawn(command: Sequence[str], stdin: int = subprocess.DEVNULL, **options: Any) -> subprocess.Popen:
     """Starts a process that is deaf to TERM, as are all of its own.
 
     Some sites send TERM to every process of a preempted job, and Ray would die before the trials had saved.
     """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     try:
-        return subprocess.Popen(command, **{"stdin": subprocess.DEVNULL} | options)
+        return subprocess.Popen(command, stdin=stdin, **options)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 

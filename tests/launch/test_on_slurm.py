@@ -98,7 +98,7 @@ def test_a_sweep_outlasts_a_time_limit_and_a_preemption_as_it_was_submitted(tmp_
     run("scontrol", "update", f"JobId={job.id}", "TimeLimit=30")  # so Slurm's own warning is due
     job.await_requeue(1)
     first = sweep.trials()
-    assert all(t.state == "interrupted" and t.committed_step == t.step > 0 for t in first)
+    assert all(t.state == "interrupted" and t.checkpoint_step == t.step > 0 for t in first)
 
     run("scontrol", "update", f"JobId={job.id}", "TimeLimit=120")
     job.hurry()
@@ -106,7 +106,7 @@ def test_a_sweep_outlasts_a_time_limit_and_a_preemption_as_it_was_submitted(tmp_
     run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
     job.await_requeue(2)
     for before, now in zip(first, sweep.trials(), strict=True):
-        assert now.committed_step == now.step > before.step
+        assert now.checkpoint_step == now.step > before.step
 
     sweep.release()
     job.hurry()
@@ -119,7 +119,7 @@ def test_a_sweep_outlasts_a_time_limit_and_a_preemption_as_it_was_submitted(tmp_
 def test_a_lost_node_costs_only_its_trials_last_interval(tmp_path):
     sweep = Sweep(tmp_path / "back\\slash and\nnewline", trials=2, checkpoint_seconds=2)
     job = sweep.submit()
-    job.until(lambda: all(trial.committed_step for trial in sweep.trials()), "checkpoints")
+    job.until(lambda: all(trial.checkpoint_step for trial in sweep.trials()), "checkpoints")
     with crashed("n2"):
         (lost,) = (trial for trial in sweep.trials() if trial.attempts[0]["host"] == "n2")
         sweep.release()
@@ -127,7 +127,7 @@ def test_a_lost_node_costs_only_its_trials_last_interval(tmp_path):
     assert job.field("RestartCnt") == "0"
     _, moved = RunFolder.open(sweep.out).trial(lost.id).attempts
     assert moved["host"] == "n1"
-    assert moved["step"] >= lost.committed_step > 0
+    assert moved["step"] >= lost.checkpoint_step > 0
     assert "the sweep is complete" in job.log
     assert_as_if_uninterrupted(sweep, load_space(sweep.space).trials())
 
@@ -149,7 +149,7 @@ def test_two_sweeps_share_nodes_keep_to_them_and_one_outlives_the_other(tmp_path
         assert plain.ending() == ("COMPLETED", 0)
     assert seen == {(OUTSIDE, 9)}
     assert [(t.state, len(t.attempts), t.config["lr"]) for t in kept.trials()] == [("done", 1, 1e-3)] * 2
-    assert all(t.state == "interrupted" and t.committed_step == t.step > 0 for t in cancelled.trials())
+    assert all(t.state == "interrupted" and t.checkpoint_step == t.step > 0 for t in cancelled.trials())
     assert (doomed.field("State"), doomed.field("RestartCnt")) == ("CANCELLED", "0")
     assert_nothing_left()
 
@@ -187,7 +187,7 @@ def test_a_standing_cluster_takes_jobs_only_with_its_token(tmp_path):
 
     run("scancel", job.id)
     job.ending()
-    assert all(t.state == "interrupted" and t.committed_step == t.step > 0 for t in sweep.trials())
+    assert all(t.state == "interrupted" and t.checkpoint_step == t.step > 0 for t in sweep.trials())
     assert not Path(token_path).exists()
     assert_nothing_left()
 
