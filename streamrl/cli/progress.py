@@ -9,11 +9,11 @@ from datetime import datetime
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-Show = Callable[[int, str], None]  # takes the steps so far, and a few words
+Show = Callable[[int, int, str], None]  # takes the steps taken, the steps left, and a few words
 
 
 @contextmanager
-def progress(total_steps: int) -> Iterator[Show]:
+def progress() -> Iterator[Show]:
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     bar = Progress(
         BarColumn(20),
@@ -22,11 +22,11 @@ def progress(total_steps: int) -> Iterator[Show]:
         auto_refresh=False,
         transient=True,
     )
-    task = bar.add_task("starting", total=total_steps)
+    task = bar.add_task("starting", total=1)
     began = drawn = logged = time.monotonic()
     samples: deque[tuple[float, int]] = deque()
 
-    def show(steps: int, words: str) -> None:
+    def show(steps: int, left: int, words: str) -> None:
         nonlocal drawn, logged
         now = time.monotonic()
         if now - drawn < 0.4:
@@ -37,13 +37,14 @@ def progress(total_steps: int) -> Iterator[Show]:
         samples.append((now, steps))
         while now - samples[0][0] > 600 and len(samples) > 2:
             samples.popleft()
-        text = f"{min(100, 100 * steps // total_steps)}%  {words}"
+        share = steps / (steps + left) if left > 0 else 1
+        text = f"{int(100 * share)}%  {words}"
         then, before = samples[0]
         if steps > before and now - then > 3:
             speed = (steps - before) / (now - then)
-            text += f", {speed:,.0f} steps/s, {duration(max(0, total_steps - steps) / speed)} left"
+            text += f", {speed:,.0f} steps/s, {duration(max(0, left) / speed)} left"
         if console.is_interactive:
-            bar.update(task, completed=steps, description=text, refresh=True)
+            bar.update(task, completed=share, description=text, refresh=True)
         elif now - logged > min(600, 10 + (now - began) / 10):  # ever rarer, for a log that runs for weeks
             logged = now
             console.print(f"{datetime.now():%Y-%m-%d %H:%M:%S}  {text}")

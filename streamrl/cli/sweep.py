@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from streamrl.cli.running import RESUME, Stop, run_stoppable, say, say_version_changes
+from streamrl.errors import BadInput
 from streamrl.trial.signals import STOPPED
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _run(args: Namespace, stop: Stop) -> int:
 
             check_project(args.wandb)
         folder = RunFolder.create(args.out)
-        folder.add(specs)
+        new = folder.add(specs)
         folder.keep_space(space)
         if args.wandb is not None:
             stack.enter_context(mirrored(folder.path, args.wandb))
@@ -62,7 +63,11 @@ def _run(args: Namespace, stop: Stop) -> int:
         say(f"{space.name}: {len(specs):,} trials, {len(specs) - states.total():,} to run, in {folder.path}")
         if states.total() < len(specs) and not stop():
             say_version_changes(records)
-            states += Counter(_run_missing(args, folder, list(zip(specs, records, strict=True)), stop))
+            try:
+                states += Counter(_run_missing(args, folder, list(zip(specs, records, strict=True)), stop))
+            except BadInput:  # refused once the nodes were known; reports would call these trials missing
+                folder.withdraw(new)
+                raise
 
     if states.total() < len(specs):
         say(f"Stopped with {_tally(states, len(specs))}. {RESUME}")
@@ -94,7 +99,7 @@ def _run_missing(
         queue = Queue(folder, jobs, sum(packing.nodes, Resources()))
         say(f"Running on {queue.capacity}. Ctrl-C checkpoints and stops.")
         watch = _Watch(folder, queue, [record for _, record in cells])
-        with progress(watch.total_steps) as show:
+        with progress() as show:
             run_queue(queue, folder.path, temp, stop, lambda: show(*watch.look()))
         watch.look()
     return [state for _, state, _ in queue.ended]
@@ -106,22 +111,24 @@ class _Watch:
     def __init__(self, folder: "RunFolder", queue: "Queue", records: "list[TrialRecord]") -> None:
         self._folder, self._queue = folder, queue
         self._states = Counter(record.state for record in records if record.finished)
-        self._steps = {r.id: int(r.config["steps"]) if r.finished else r.checkpoint_step for r in records}
+        self._reached = {r.id: r.checkpoint_step for r in records}
+        self._steps = sum(self._reached.values())
+        self._goal = sum(r.step if r.finished else int(r.config["steps"]) for r in records)
         self._seen = 0
-        self.total_steps = sum(int(record.config["steps"]) for record in records)
 
-    def look(self) -> tuple[int, str]:
-        active = self._folder.trials(list(self._queue.active))
-        self._steps.update({record.id: record.step for record in active})
-        for spec, state, error in self._queue.ended[self._seen :]:
-            self._seen += 1
+    def look(self) -> tuple[int, int, str]:
+        active, ended = list(self._queue.active), self._queue.ended[self._seen :]
+        self._seen += len(ended)
+        for record in self._folder.trials(active + [spec.id for spec, _, _ in ended]):
+            self._steps += record.step - self._reached[record.id]
+            self._reached[record.id] = record.step
+        for spec, state, error in ended:
             self._states[state] += 1
-            self._steps[spec.id] = int(spec.config["steps"])
+            self._goal += self._reached[spec.id] - int(spec.config["steps"])
             if error and self._states["failed"] <= 10:
-                say(
-                    f"Trial {spec.id} on {spec.config['env']} failed: {error.splitlines()[0]}"
-                )
-        return sum(self._steps.values()), f"{_tally(self._states, len(self._steps))}, {len(active)} running"
+                say(f"Trial {spec.id} on {spec.config['env']} failed: {error.splitlines()[0]}")
+        words = f"{_tally(self._states, len(self._reached))}, {len(active)} running"
+        return self._steps, self._goal - self._steps, words
 
 
 def _tally(states: Counter[str], trials: int) -> str:

@@ -58,7 +58,7 @@ def _train(folder: "RunFolder", spec: "TrialSpec", stop: Stop) -> None:
     from streamrl.trial.loop import Trial
 
     before = folder.trial(spec.id)
-    with progress(int(spec.config["steps"])) as show, Trial(folder, spec) as trial:
+    with progress() as show, Trial(folder, spec) as trial:
         say_version_changes([before])
         if trial.step and not trial.finished:
             inexact = "" if trial.record.attempts[-1]["exact"] else ", with fresh episodes"
@@ -68,7 +68,7 @@ def _train(folder: "RunFolder", spec: "TrialSpec", stop: Stop) -> None:
             window = trial.advance()
             if window and window["episodes"]:
                 score = f", return {window['mean_return']:.4g}"
-            show(trial.step, f"step {trial.step:,}{score}")
+            show(trial.step, int(spec.config["steps"]) - trial.step, f"step {trial.step:,}{score}")
 
 
 def _outcome(record: "TrialRecord") -> str:

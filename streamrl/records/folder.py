@@ -75,8 +75,9 @@ class RunFolder:
         """Where the sources that users' settings name are kept."""
         return self.path / "code"
 
-    def add(self, specs: Iterable[TrialSpec]) -> None:
-        """Enters the trials that are new as pending, and keeps the users' code that they name."""
+    def add(self, specs: Iterable[TrialSpec]) -> list[str]:
+        """Keeps the users' code that trials name, and enters the new ones as pending. Gives their ids."""
+        new = []
         for spec in specs:
             user_code.keep(spec.config, self.code)
             path = self._trial_path(spec.id)
@@ -84,6 +85,15 @@ class RunFolder:
                 path.mkdir(parents=True, exist_ok=True)
                 content = {"id": spec.id, "variant": spec.variant, "config": spec.config}
                 write_json(path / SETTINGS, content, durable=False)
+                new.append(spec.id)
+        return new
+
+    def withdraw(self, ids: Iterable[str]) -> None:
+        """Removes those of these trials that are still pending."""
+        for record in self.trials(ids):
+            if record.state == "pending":
+                (record.path / SETTINGS).unlink()
+                record.path.rmdir()
 
     def keep_space(self, space: Space) -> None:
         """Keeps a space as it was run, overrides included."""

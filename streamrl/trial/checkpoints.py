@@ -2,7 +2,7 @@
 
 import io
 import shutil
-import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ def save(path: Path, content: dict[str, Any]) -> None:
     torch.save(content, buffer)
     with replacing(path) as file:
         file.write(buffer.getbuffer())
+        file.write(_checksum(buffer.getbuffer()))  # torch ignores what follows its archive
 
 
 def load(path: Path) -> dict[str, Any] | None:
@@ -27,12 +28,13 @@ def load(path: Path) -> dict[str, Any] | None:
         data = path.read_bytes()
     except FileNotFoundError:
         return None
-    try:
-        if zipfile.ZipFile(io.BytesIO(data)).testzip():  # torch writes checksums, but doesn't check them
-            return None
-    except (zipfile.BadZipFile, EOFError, NotImplementedError, ValueError):
+    if data[-4:] != _checksum(memoryview(data)[:-4]):
         return None
     return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+
+def _checksum(data: memoryview) -> bytes:
+    return zlib.crc32(data, 1).to_bytes(4)  # from 1, or four zeros would pass for an empty archive
 
 
 def path_for(trial: Path, step: int) -> Path:

@@ -1,0 +1,140 @@
+"""A sweep on real Ray, through kills, truncations and a full disk.
+
+For a long run: STREAMRL_KILLS=100 pytest -s tests/sweep/test_faults.py
+"""
+
+import os
+import random
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import psutil
+
+from tests.sweep.commands import Command, file_times, outcome, outcome_alone, trials, wait_for
+
+KILLS = int(os.environ.get("STREAMRL_KILLS", 4))
+SPACE = """
+base: {agent: adaptive_q, env: minatar/breakout, hidden: 16, steps: 60_000, checkpoint_seconds: 0.2,
+       eval_every: 10%, eval_episodes: 2}
+"""
+
+
+class Ordeal:
+    def __init__(self, folder, seed):
+        self.rng = random.Random(seed)
+        self.out, self.space, self.seeds = folder / "run", folder / "space.yaml", 2 + KILLS // 4
+        self.space.write_text(SPACE)
+        self.safe = []  # (trial id, a time, the step that its next attempt must have kept)
+        self.untouched = {}
+        self.cut = set()
+        self.sweep = None
+
+    def start(self):
+        self.sweep = Command("sweep", self.space, f"seeds={self.seeds}", "--out", self.out)
+
+    def restart(self, status, damage=lambda: None):
+        with self.sweep:
+            assert self.sweep.finish() == status, self.sweep.output
+        assert not any(record.state == "running" for record in trials(self.out))
+        damage()
+        self.note(trials(self.out))
+        self.start()
+
+    def note(self, records):
+        self.untouched = file_times(records) | self.untouched
+        for record in records:
+            if whole := set(record.path.glob("checkpoint-*.pt")) - self.cut:
+                now = datetime.now(UTC).isoformat()
+                self.safe.append((record.id, now, int(max(whole).stem.split("-")[1])))
+
+    def victim(self, moment):
+        """A trial that has made progress since it last started, and its worker, frozen at `moment`."""
+        while True:
+            if self.sweep.process.poll() is not None:  # the cells ran out, so extend the sweep
+                self.seeds += 2
+                self.restart(0)
+            time.sleep(self.rng.uniform(0, 0.2))
+            for record in trials(self.out):
+                moving = record.state == "running" and record.attempts and not record.error
+                if moving and record.checkpoint_step > record.attempts[-1]["step"]:
+                    worker, deadline = self.sweep.writer_of(record.id), time.monotonic() + 0.5
+                    while worker and time.monotonic() < deadline and not moment(record):
+                        time.sleep(0.0005)
+                    with suppress(psutil.NoSuchProcess, AttributeError):
+                        worker.suspend()
+                        wait_for(lambda worker=worker: worker.status() == psutil.STATUS_STOPPED, pause=0.001)
+                        if moment(record) and not (record.path / "final.pt").exists():
+                            return record, worker
+                        worker.resume()
+
+    def worker(self, moment=lambda record: True):
+        record, worker = self.victim(moment)
+        self.note([record])
+        worker.kill()
+        wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
+    def worker_writing_a_checkpoint(self):
+        self.worker(lambda record: any(record.path.glob(".checkpoint-*")))
+
+    def driver(self):
+        self.victim(lambda record: True)[1].resume()
+        self.sweep.process.kill()
+        self.restart(-signal.SIGKILL)
+
+    def everything_then_truncation(self):
+        record, _ = self.victim(lambda record: len(list(record.path.glob("checkpoint-*"))) == 2)
+        self.sweep.kill_everything()
+
+        def damage():
+            newest = max(record.path.glob("checkpoint-*"))
+            for path in (newest, record.path / "episodes.csv", record.path / "trial.json"):
+                os.truncate(path, self.rng.randrange(path.stat().st_size - 1))
+            self.cut.add(newest)
+
+        self.restart(-signal.SIGKILL, damage)
+
+    def full_disk(self):
+        """The kernel refuses a worker's writes part way through a file, until the trial has failed."""
+        record, worker = self.victim(lambda record: True)
+        self.note([record])
+        limits = worker.rlimit(psutil.RLIMIT_FSIZE)
+        worker.rlimit(psutil.RLIMIT_FSIZE, (5000, limits[1]))
+        worker.resume()
+        self.sweep.wait_for(lambda: any("too large" in (r.error or "") for r in trials(self.out)))
+        worker.rlimit(psutil.RLIMIT_FSIZE, limits)
+
+
+def test_each_cell_ends_with_the_result_of_an_undisturbed_run(tmp_path):
+    ordeal = Ordeal(tmp_path, seed=0)
+    kills = [
+        ordeal.worker,
+        ordeal.worker_writing_a_checkpoint,
+        ordeal.driver,
+        ordeal.everything_then_truncation,
+    ]
+    faults = [*kills, *ordeal.rng.choices(kills, weights=(4, 4, 1, 1), k=KILLS - len(kills))]
+    faults += [ordeal.full_disk] * (1 + KILLS // 25)
+    ordeal.rng.shuffle(faults)
+    ordeal.start()
+    try:
+        for fault in faults:
+            fault()
+        assert ordeal.sweep.finish() == 0, ordeal.sweep.output
+    finally:
+        ordeal.sweep.kill_everything()
+
+    records = {record.id: record for record in trials(ordeal.out)}
+    assert [record.config["seed"] for record in records.values()] == list(range(ordeal.seeds))
+    for record in records.values():
+        assert outcome(record) == outcome_alone(record, tmp_path / "undisturbed")
+        assert record.inexact_resumes == 0 and len(list(record.path.iterdir())) <= 8
+    assert ordeal.untouched.items() <= file_times(records.values()).items()
+    assert ordeal.safe
+    for trial_id, when, step in ordeal.safe:
+        starts = [attempt["step"] for attempt in records[trial_id].attempts if attempt["time"] > when]
+        assert not starts or starts[0] >= step
+    resumes = sum(len(record.attempts) - 1 for record in records.values())
+    print(f"{dict(Counter(fault.__name__ for fault in faults))}: {len(records)} trials, {resumes} resumes")
