@@ -59,7 +59,7 @@ def test_status_as_json(out, capsys):
 def test_status_imports_nothing_heavy(out):
     script = "import sys; from streamrl.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", script, "status", out], text=True)
-    assert not {"torch", "ray", "pandas", "numba"} & set(printed.split())
+    assert not {"torch", "ray", "pandas", "numba"} & set(printed.splitlines()[-1].split())
 
 
 def test_export_gives_episodes_and_says_that_some_trials_are_unfinished(out, capsys):

@@ -29,7 +29,8 @@ def cartpole(name, reward):
 def raising(): return cartpole("raising", lambda r: r if os.getenv("MENDED") else 1 / 0)
 def dying(): return cartpole("dying", lambda r: r if os.getenv("MENDED") else os._exit(1))
 def diverging(): return cartpole("diverging", lambda r: float("nan"))
-def threads(): return cartpole("threads", lambda r: torch.get_num_threads() * int(os.environ["OMP_NUM_THREADS"]))
+def threads():
+    return cartpole("threads", lambda r: torch.get_num_threads() * int(os.getenv("OMP_NUM_THREADS")))
 """
 
 
