@@ -6,8 +6,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from streamrl.records.files import replacing
 
 FINAL = "final.pt"
@@ -15,6 +13,8 @@ SCRATCH = "scratch"
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
+    import torch  # only where it is used, so that a sweep's driver goes without
+
     buffer = io.BytesIO()  # writing to a file itself, torch hides a full disk behind an error of its own
     torch.save(content, buffer)
     with replacing(path) as file:
@@ -24,6 +24,8 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 def load(path: Path) -> dict[str, Any] | None:
     """None for a file that is missing, cut short or corrupt."""
+    import torch
+
     try:
         data = path.read_bytes()
     except FileNotFoundError:

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any, Protocol
 
-import torch
-
 from streamrl.settings import Config, is_batched, typed
 
 
@@ -42,6 +40,8 @@ class Learner(Protocol):
 
 
 def make_learner(config: Config, scratch: Path) -> Learner:
+    import torch
+
     settings = typed(config)
     if is_batched(config):
         from streamrl import batched
