@@ -45,7 +45,7 @@ def _scale(configurations: Sequence[Configuration]) -> Scale:
         )
     envs = {run.env for c in configurations for run in c.runs}
     if len(envs) == 1:
-        return Scale("Return", "scores are raw returns")
+        return Scale("Return", "the raw sum of an episode's rewards")
     bounds = {}
     for env in envs:
         seen = [c.scores[env] for c in configurations if env in c.scores] or [

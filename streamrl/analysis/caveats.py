@@ -30,12 +30,12 @@ def caveats(benchmark: Benchmark) -> Iterator[str]:
     outcomes: Counter[Outcome] = Counter(run.outcome for c in benchmark.configurations for run in c.runs)
     for outcome, treatment in TREATMENTS.items():
         if outcomes[outcome]:
-            yield f"{counted(outcomes[outcome], 'run')} {outcome.replace('_', ' ')}: {treatment}."
+            yield f"{outcome.capitalize()} ({counted(outcomes[outcome], 'run')}): {treatment}."
     if not ranked:
         yield "No run has a final score yet, so nothing is ranked."
         return
     if unshared := [env for env in benchmark.all_games if env not in benchmark.games]:
-        yield f"Not every configuration has a score on {listed(map(title, unshared))}, so aggregates omit them."
+        yield f"Aggregates omit the games that some configuration lacks: {listed(map(title, unshared))}."
     if benchmark.unranked:
         names = listed(c.label for c in benchmark.unranked)
         yield f"Not ranked, for want of a score on the shared games: {names}."

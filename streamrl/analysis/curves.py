@@ -8,7 +8,7 @@ import numpy as np
 from streamrl.analysis import statistics
 from streamrl.analysis.benchmark import Benchmark, sharing
 from streamrl.analysis.labels import grouped
-from streamrl.analysis.results import Configuration
+from streamrl.analysis.results import Configuration, Run
 from streamrl.analysis.scoring import is_evaluated
 
 _MOST_EMPTY = 0.05  # the share of empty windows above which they are made wider
@@ -30,18 +30,19 @@ class Curves:
         self._returns: dict[Configuration, dict[str, np.ndarray]] = {}  # runs x windows, for each game
         level = max(map(_finest_level, benchmark.featured), default=0)
         for c in benchmark.featured:
-            curves = [(run.env, run.curves[min(level, len(run.curves) - 1)]) for run in c.runs if run.curves]
-            curves = [(env, curve) for env, curve in curves if not np.isnan(curve.returns).all()]
-            if not curves:
+            curve_of = {run.name: run.curves[min(level, len(run.curves) - 1)] for run in c.runs if run.curves}
+            runs = [run for run in c.runs if run.curves and not np.isnan(curve_of[run.name].returns).all()]
+            if not runs:
                 continue
-            # An evaluation that fell due within another's rollout never took place, so it is no gap.
-            empty = np.isnan([curve.returns for _, curve in curves]).all(axis=0)
-            kept = ~empty if is_evaluated(c.settings) else np.ones_like(empty)
-            self.steps[c] = curves[0][1].steps[kept]
-            self._returns[c] = {
-                env: np.array([curve.returns[kept] for _, curve in found])
-                for env, found in grouped(curves, lambda pair: pair[0]).items()
+            steps = curve_of[runs[0].name].steps
+            by_game = {
+                env: _without_stand_ins(np.array([curve_of[run.name].returns for run in found]), found, steps)
+                for env, found in grouped(runs, lambda run: run.env).items()
             }
+            # An evaluation that fell due within another's rollout never took place, so it is no gap.
+            kept = ~(is_evaluated(c.settings) & np.isnan(np.concatenate(list(by_game.values()))).all(axis=0))
+            self.steps[c] = steps[kept]
+            self._returns[c] = {env: returns[:, kept] for env, returns in by_game.items()}
         self.all_games = sorted({env for by_game in self._returns.values() for env in by_game})
         compared, self.games = sharing(self._returns)
         if all(c in benchmark.iqm for c in compared):
@@ -61,6 +62,13 @@ class Curves:
             mean, error = statistics.mean_and_error(self._returns[c][env])
             bands[c] = Band(self.steps[c], mean, mean - error, mean + error)
         return bands
+
+
+def _without_stand_ins(returns: np.ndarray, runs: Sequence[Run], steps: np.ndarray) -> np.ndarray:
+    """Empties the windows where only diverged runs have a value, which would look like a collapse of all."""
+    is_random = np.array([(run.outcome == "diverged") & (steps > run.step) for run in runs])
+    is_empty = np.isnan(returns)
+    return np.where(is_empty.any(axis=0) & (is_empty | is_random).all(axis=0), np.nan, returns)
 
 
 def _iqm(window: Sequence[np.ndarray]) -> tuple[float, float, float]:

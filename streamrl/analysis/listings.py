@@ -7,7 +7,7 @@ import numpy as np
 
 from streamrl.analysis import statistics
 from streamrl.analysis.benchmark import METRICS, Benchmark, achievements
-from streamrl.analysis.caveats import listed, scored_by
+from streamrl.analysis.caveats import counted, listed, scored_by
 from streamrl.analysis.labels import grouped, pairs_text, steps_text, value_text
 from streamrl.analysis.results import TREATMENTS, Configuration, Run
 from streamrl.analysis.tables import Cell, Spread, Table
@@ -20,6 +20,10 @@ class Budget(NamedTuple):
     configurations: int
     runs: int
     steps: int
+
+    def __str__(self) -> str:
+        tried = counted(self.configurations, "configuration")
+        return f"{tried}, {counted(self.runs, 'run')}, {steps_text(self.steps)} steps"
 
 
 def aggregates(benchmark: Benchmark) -> Table:
@@ -60,33 +64,21 @@ def by_achievement(configurations: Sequence[Configuration]) -> Table:
 
 
 def methods(benchmark: Benchmark, budgets: Mapping[str, Budget]) -> Table:
-    outcomes = [
-        "done",
-        *(o for o in TREATMENTS if o != "no_episode" or any(c.outcomes[o] for c in benchmark.configurations)),
-    ]
+    outcomes = ["done", *TREATMENTS]
     rows: list[list[Cell]] = []
     for method, group in benchmark.methods.items():
-        runs = [run for c in group for run in c.runs]
-        budget = budgets.get(method)
-        spent = (
-            "not recorded"
-            if budget is None
-            else (
-                f"{budget.configurations:,} configurations, {budget.runs:,} runs, {steps_text(budget.steps)} steps"
-            )
-        )
-        rows.append([method, len(runs), *(sum(run.outcome == o for run in runs) for o in outcomes), spent])
-    columns = ["Method", "Runs", *(outcome.replace("_", " ").capitalize() for outcome in outcomes)]
-    return Table(
-        "methods", "Each method's runs, and what was spent on tuning it.", [*columns, "Tuning budget"], rows
-    )
+        ended = [run.outcome for c in group for run in c.runs]
+        spent = str(budgets.get(method, "not recorded"))
+        rows.append([method, len(ended), *map(ended.count, outcomes), spent])
+    columns = ["Method", "Runs", *(outcome.capitalize() for outcome in outcomes), "Tuning budget"]
+    return Table("methods", "Each method's runs, and what was spent on tuning it.", columns, rows)
 
 
 def exceptions(benchmark: Benchmark) -> Table:
     rows = [
         [
             c.label,
-            outcome.replace("_", " "),
+            outcome,
             "; ".join(_named(env, found) for env, found in grouped(runs, lambda run: run.env).items()),
         ]
         for c in benchmark.configurations
@@ -107,7 +99,7 @@ def _named(env: str, runs: Sequence[Run]) -> str:
 
 def protocols(benchmark: Benchmark) -> Table:
     def described(c: Configuration) -> tuple[str, ...]:
-        protocol = c.protocol.get("stated") or pairs_text(c.protocol, c.protocol, ", ") or "not stated"
+        protocol = _protocol(c) or "not stated"
         return ", ".join(c.sources), steps_text(c.steps) if c.steps else "–", scored_by(c), protocol
 
     rows = []
@@ -118,32 +110,36 @@ def protocols(benchmark: Benchmark) -> Table:
     return Table("protocols", "Where each score comes from, and under which protocol.", columns, rows)
 
 
-def settings(configurations: Sequence[Configuration]) -> Table:
+def settings(configurations: Sequence[Configuration], brief: bool = False) -> Table:
+    """With `brief`, the settings that all have in common go into the caption."""
     shown = [c for c in configurations if c.settings]
-    keys = dict.fromkeys(key for c in shown for key in c.settings)
+    keys = list(dict.fromkeys(key for c in shown for key in c.settings))
+    caption = "Resolved settings."
+    if brief and len(shown) > 1:
+        common = [key for key in keys if len({c.settings.get(key) for c in shown}) == 1]
+        if 0 < len(common) < len(keys):
+            caption = f"Settings that differ. All have {pairs_text(shown[0].settings, common, ', ')}."
+            keys = [key for key in keys if key not in common]
     rows = [
         [key, *(value_text(c.settings[key]) if key in c.settings else None for c in shown)] for key in keys
     ]
-    return Table("settings", "Resolved settings.", ["Setting", *(c.label for c in shown)], rows)
+    return Table("settings", caption, ["Setting", *(c.label for c in shown)], rows)
 
 
 def scores(benchmark: Benchmark) -> Table:
     """In the form that `report` reads, so that scores can be shared without their run folder."""
     rows: list[list[Cell]] = [
-        [
-            c.label,
-            run.env,
-            str(run.seed),
-            run.score,
-            c.protocol.get("stated") or pairs_text(c.protocol, c.protocol, ", "),
-            run.outcome,
-        ]
+        [c.label, run.env, str(run.seed), run.score, _protocol(c), run.outcome]
         for c in benchmark.configurations
         for run in c.runs
     ]
     return Table(
         "scores", "Every run's raw score.", ["agent", "game", "run", "score", "protocol", "outcome"], rows
     )
+
+
+def _protocol(c: Configuration) -> str:
+    return c.protocol.get("stated") or pairs_text(c.protocol, c.protocol, ", ")
 
 
 def _spread(values: np.ndarray) -> Spread:

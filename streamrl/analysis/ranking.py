@@ -38,7 +38,8 @@ def ranking(benchmark: Benchmark, heading: str, most_rows: int = _MOST_ROWS) -> 
             estimates = benchmark.estimates(c)
             iqm = estimates["iqm"] if benchmark.has_interval(c) else estimates["iqm"].point
             runs = f"{sum(benchmark.runs_per_game(c))}" + (f" ({c.exceptions})" if c.exceptions else "")
-            table.add_row(str(place), Text(c.label), cell_text(iqm), cell_text(estimates["mean"].point), runs)
+            label = Text(c.label.removeprefix(f"{heading} "))
+            table.add_row(str(place), label, cell_text(iqm), cell_text(estimates["mean"].point), runs)
         yield table
     if len(benchmark.ranked) > len(shown):
         yield Text(f"… and {len(benchmark.ranked) - len(shown):,} more; `streamrl report` has them all.")

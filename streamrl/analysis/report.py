@@ -112,7 +112,7 @@ def _contents(benchmark: Benchmark, budgets: Budgets) -> Iterator[tuple[str, Plo
         "Across a stationary period": (periods.stationary_period(benchmark),),
         "Scores by game": ([listings.by_game(benchmark, featured)],),
         "Runs": ([listings.methods(benchmark, budgets), listings.exceptions(benchmark)],),
-        "Protocols and settings": ([listings.protocols(benchmark), listings.settings(featured)],),
+        "Protocols and settings": ([listings.protocols(benchmark), listings.settings(featured, brief=True)],),
     }
     return ((heading, item) for heading, groups in sections.items() for group in groups for item in group)
 

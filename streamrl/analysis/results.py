@@ -14,14 +14,14 @@ from streamrl.settings import Config
 if TYPE_CHECKING:
     import pandas as pd
 
-Outcome = Literal["done", "diverged", "failed", "short", "missing", "no_episode"]
+Outcome = Literal["done", "diverged", "failed", "short", "missing", "unscored"]
 
 TREATMENTS: dict[Outcome, str] = {
     "diverged": "scored as a random policy from that step on",
-    "failed": "no final score; in the curves as far as it got",
-    "short": "not finished, so no final score; in the curves as far as it got",
+    "failed": "no final score, and in the curves up to the failure",
+    "short": "unfinished, so no final score, and in the curves up to the last step",
     "missing": "no data, so left out",
-    "no_episode": "no episode ended in its last tenth, so no final score; set eval_every to get one",
+    "unscored": "no episode ended in the last tenth, so no final score; eval_every would give one",
 }
 
 
@@ -79,5 +79,4 @@ class Configuration:
     @property
     def exceptions(self) -> str:
         """The runs that are not simply done, as in "2 diverged, 1 missing"."""
-        counted = [(self.outcomes[outcome], outcome) for outcome in TREATMENTS if self.outcomes[outcome]]
-        return ", ".join(f"{count} {outcome.replace('_', ' ')}" for count, outcome in counted)
+        return ", ".join(f"{self.outcomes[name]} {name}" for name in TREATMENTS if self.outcomes[name])

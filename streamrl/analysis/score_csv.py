@@ -48,7 +48,7 @@ class _Row(NamedTuple):
 
 
 def read_scores(path: Path, minatar_beside: bool = False) -> list[Configuration]:
-    """`minatar_beside` says that the report is about MinAtar, where a bare "Breakout" may not mean Atari's."""
+    """`minatar_beside` says that the report is on MinAtar, where a bare "Breakout" may not mean Atari's."""
     rows, delimiter = _rows(path)
     scores = _scores(path, rows, delimiter)
     if minatar_beside and {squash(row.game) for row in rows} <= {squash(title(e)) for e in SUITES["minatar"]}:

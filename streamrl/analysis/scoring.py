@@ -18,7 +18,7 @@ from streamrl.settings import Config, is_batched
 
 NORMS = ("grad_norm", "update_norm", "max_update")
 _WINDOWS = (50, 20, 10)  # the last of ten windows is the last tenth
-_MOST_EVALUATION_POINTS = 100
+
 _UNTRAINED_EPISODES, _UNTRAINED_RUNS = 10, 20
 _OUTCOMES: dict[str, Outcome] = {"done": "done", "diverged": "diverged", "failed": "failed"}
 
@@ -67,7 +67,7 @@ def score_run(record: TrialRecord, random_episodes: Callable[[], pd.DataFrame]) 
     if outcome not in ("done", "diverged"):
         return run
     if math.isnan(score):
-        return run if diverged else replace(run, outcome="no_episode")
+        return run if diverged else replace(run, outcome="unscored")
     if episodes is not None and is_craftax:
         rates = _success_percent(episodes[episodes["step"] > 0.9 * steps])
         if diverged:
@@ -96,7 +96,7 @@ def _from_evaluations(
     means = _window_means(was_due, evaluations["return"].to_numpy(float), due)
     means[(due >= diverged_at) & np.isnan(means)] = random
     at, returns = due[~np.isnan(means)], means[~np.isnan(means)]
-    stride = math.ceil(len(due) / _MOST_EVALUATION_POINTS)
+    stride = math.ceil(len(due) / _WINDOWS[0])
     ends = due[::-stride][::-1]
     last = returns[at > 0.9 * steps] if (at > 0.9 * steps).any() else returns[-1:]
     return Curve(ends, _window_means(at, returns, ends)), last.mean() if len(last) else math.nan

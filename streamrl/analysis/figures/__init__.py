@@ -1,1 +1,1 @@
-"""The report's figures. Each function yields the plots that a benchmark's data supports, which may be none."""
+"""The report's figures. Each function yields the plots that the data supports, which may be none."""

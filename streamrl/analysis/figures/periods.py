@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -37,7 +36,7 @@ def stationary_period(benchmark: Benchmark) -> Iterator[Plot]:
             " Equation 3 (Adam) or 4 (Adam-Rel) of Ellis et al., or constant (Adam-MR), scaled to the"
             " measured mean: compare shapes, not sizes."
         )
-        caption += " Upright lines divide PPO's epochs." if any("epochs" in c.settings for c in page) else ""
+        caption += " Upright lines divide epochs." if any("epochs" in c.settings for c in page) else ""
         yield Plot("stationary_period" + (f"_{number}" if number > 1 else ""), figure, caption)
 
 

@@ -16,28 +16,36 @@ from streamrl.analysis.results import Configuration
 from streamrl.analysis.statistics import Estimate
 from streamrl.games import CRAFTAX_ACHIEVEMENTS
 
-_MOST_ROWS = 60  # that fit a printed page
+_MOST_ROWS = 24
+_ROW_INCHES, _LINE_INCHES, _LETTER_INCHES = 0.2, 0.125, 0.06
 _MOST_PAIRS = 10
 _INTERVALS = "Bars are 95% stratified bootstrap intervals over runs."
 
 
 def aggregates(benchmark: Benchmark) -> Iterator[Plot]:
-    shown = benchmark.ranked[:_MOST_ROWS]
-    which = f" The best {len(shown)} are shown." if len(shown) < len(benchmark.ranked) else ""
-    if len(benchmark.featured) < len(shown):
-        which += " The coloured configurations are those of the figures that follow."
-    games = counted(len(benchmark.games), "game")
+    if _has_one_score(benchmark):
+        return
+    featured = [c for c in benchmark.ranked if c in benchmark.featured]
+    others = [c for c in benchmark.ranked if c not in featured][: _MOST_ROWS - len(featured)]
+    shown = [c for c in benchmark.ranked if c in featured or c in others]
+    caption = f"{benchmark.scale.name} on {counted(len(benchmark.games), 'game')}. {_INTERVALS}"
+    if others:
+        caption += " The coloured configurations are those of the figures that follow."
+    if len(shown) < len(benchmark.ranked):
+        caption += f" The table has {len(benchmark.ranked) - len(shown):,} more."
     general = ["iqm", "mean", "median", "optimality_gap"]
     if figure := _metrics(benchmark, shown, general, benchmark.scale.name):
-        yield Plot("aggregates", figure, f"{benchmark.scale.name} on {games}. {_INTERVALS}{which}")
-    if figure := _metrics(
-        benchmark, shown, ["atari5_median", "atari10_median"], "Predicted median on Atari-57"
-    ):
+        yield Plot("aggregates", figure, caption)
+    if figure := _metrics(benchmark, featured, ["atari5_median", "atari10_median"], benchmark.scale.name):
         caption = "The median over Atari-57, as the regressions of Aitchison et al. (2023) predict it."
         yield Plot("regressed_medians", figure, f"{caption} {_INTERVALS}")
-    if figure := _metrics(benchmark, shown, ["crafter_score"], ""):
-        caption = "Crafter's score: exp(mean ln(1 + success %)) − 1 over the achievements, for each run."
+    if figure := _metrics(benchmark, featured, ["crafter_score"], "exp(mean ln(1 + success %)) − 1"):
+        caption = "Crafter's score, from each run's rates of success at the achievements."
         yield Plot("crafter_score", figure, f"{caption} {_INTERVALS}")
+
+
+def _has_one_score(benchmark: Benchmark) -> bool:
+    return sum(sum(benchmark.runs_per_game(c)) for c in benchmark.ranked) == 1
 
 
 def _metrics(
@@ -47,13 +55,11 @@ def _metrics(
     shown = [c for c in shown if benchmark.estimates(c).keys() & names]
     if not shown:
         return None
-    figure, axes = _rows([c.label for c in shown], len(names))
+    figure, axes = _rows([wrapped(c.label, 46) for c in shown], [], len(names), unit)
+    colours = [line_style(benchmark, c)["color"] for c in shown]
     for ax, name in zip(axes, names, strict=True):
-        colours = [line_style(benchmark, c)["color"] for c in shown]
         _intervals(ax, [benchmark.estimates(c).get(name) for c in shown], colours)
         ax.set_title(METRICS[name])
-    if unit:
-        figure.supxlabel(unit)
     return figure
 
 
@@ -63,56 +69,53 @@ def improvement(benchmark: Benchmark) -> Iterator[Plot]:
         pairs = [(x, y) for x, y in pairs if x is pairs[0][0]]
     if not pairs:
         return
-    figure, (ax,) = _rows([x.label for x, _ in pairs], 1, beside=[y.label for _, y in pairs])
+    left, right = ([wrapped(c.label, 36) for c in side] for side in zip(*pairs, strict=True))
+    figure, (ax,) = _rows(left, right, 1, "P(left beats right)")
     colours = [line_style(benchmark, x)["color"] for x, _ in pairs]
     _intervals(ax, [benchmark.improvements[pair] for pair in pairs], colours)
     ax.axvline(0.5, color=INK, linewidth=0.6, linestyle=":")
-    ax.set(xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1], xlabel="P(left beats right)")
+    ax.set(xlim=(-0.03, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1])
     caption = "The probability that a run of one configuration beats a run of another on a random game."
     yield Plot("improvement", figure, f"{caption} {_INTERVALS}")
 
 
-def _rows(labels: Sequence[str], columns: int, beside: Sequence[str] = ()) -> tuple[Figure, list[Axes]]:
-    """Panels side by side with a named row for each label, and optionally a second name on the right."""
-    many = len(labels) > 20
-    left, right = (
-        [wrapped(text, 36 if beside else 64 if many else 44) for text in names] for names in (labels, beside)
+def _rows(left: Sequence[str], right: Sequence[str], columns: int, unit: str) -> tuple[Figure, list[Axes]]:
+    """Panels side by side, with a row for each name on the left, and perhaps another name on the right."""
+    left_inches, right_inches = (
+        _LETTER_INCHES * max(map(len, "\n".join(names).split("\n"))) for names in (left, right)
     )
-    lines = 1 + max(text.count("\n") for text in left + right)
-    text_inches = sum(
-        0.06 * max(len(line) for text in side for line in text.split("\n")) for side in (left, right) if side
-    )
-    size = (
-        min(WIDTH, text_inches + 0.4 + 2.6 * columns) / columns,
-        len(labels) * max(0.13 if many else 0.24, 0.125 * lines + 0.03 * (not many)),
-    )
-    figure, axes = panels(columns, columns, (size[0], min(size[1], 8.2)), margin=0.55 if beside else 0.7)
+    width = min(WIDTH, left_inches + right_inches + 0.4 + 2.6 * columns)
+    lines = max(name.count("\n") + 1 for name in (*left, *right))
+    height = len(left) * max(_ROW_INCHES, lines * _LINE_INCHES)
+    figure, axes = panels(columns, columns, (width / columns, height), 0.75, gridspec_kw={"wspace": 0.1})
     for ax in axes:
-        ax.set(ylim=(len(labels) - 0.4, -0.6), yticks=[])
+        ax.set(ylim=(len(left) - 0.4, -0.6), yticks=range(len(left)), yticklabels=[])
+        ax.tick_params(axis="y", length=0)
         ax.spines["left"].set_visible(False)
         ax.xaxis.set_major_locator(MaxNLocator(3 if columns > 2 else 5, steps=[1, 2, 5, 10]))
-    font = min(6.2 if many else 7.5, 72 * 8.2 / len(labels) / lines / 1.2)
-    axes[0].set_yticks(range(len(labels)), left, fontsize=font)
-    axes[0].tick_params(axis="y", length=0)
-    axes[0].grid(axis="y", visible=False)
-    for row, text in enumerate(right):
-        place = {"xycoords": axes[-1].get_yaxis_transform(), "xytext": (4, 0), "textcoords": "offset points"}
-        axes[-1].annotate(text, (1, row), va="center", fontsize=font, **place)
+    font = {"fontsize": 7.5 if lines == 1 else 6.5}
+    axes[0].set_yticks(range(len(left)), left, **font)
+    for row, name in enumerate(right):
+        axes[-1].text(1.02, row, name, transform=axes[-1].get_yaxis_transform(), va="center", **font)
+    figure.supxlabel(unit, x=(1 + (left_inches - right_inches) / width) / 2)
     return figure, axes
 
 
 def _intervals(ax: Axes, estimates: Sequence[Estimate | None], colours: Sequence[str]) -> None:
     rows = np.array([row for row, estimate in enumerate(estimates) if estimate])
-    point, low, high = np.transpose([estimates[row] for row in rows])
-    ax.barh(rows, high - low, 0.62, low, color=[colours[row] for row in rows], alpha=0.8)
-    ax.vlines(point, rows - 0.31, rows + 0.31, color=INK, linewidth=1.1)
+    point, low, high = np.transpose([estimate for estimate in estimates if estimate])
+    shades = np.array(colours)[rows]
+    ax.barh(rows, high - low, 0.62, low, color=shades, alpha=0.8)
+    is_wide = high > low
+    ax.vlines(point[is_wide], rows[is_wide] - 0.31, rows[is_wide] + 0.31, color=INK, linewidth=1.1)
+    ax.scatter(point[~is_wide], rows[~is_wide], s=18, c=list(shades[~is_wide]), zorder=3)
     ax.use_sticky_edges = False
     ax.margins(x=0.08)
 
 
 def profiles(benchmark: Benchmark) -> Iterator[Plot]:
     shown = [c for c in benchmark.featured if c in benchmark.iqm]
-    if not shown:
+    if not shown or _has_one_score(benchmark):
         return
     scores = np.concatenate([game for c in shown for game in benchmark.scores(c)])
     # A few games have scores of tens of humans, which would squeeze the rest into a corner.

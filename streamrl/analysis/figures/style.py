@@ -16,7 +16,7 @@ from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.results import Configuration
 
 WIDTH = 7.0  # inches
-DPI = 200
+DPI = 300
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes do the same on grey paper.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 DASHES = ("-", (0, (5, 1.2)), (0, (1.2, 1)), (0, (5, 1, 1, 1)))
@@ -88,7 +88,7 @@ def legend_above(
 ) -> None:
     """Names the lines in as many columns as fit, and makes the figure taller to hold them."""
     labels = [wrapped(c.label, int(figure.get_figwidth() * 14)) for c in shown]
-    column_inches = 0.45 + 0.062 * max(map(len, labels))
+    column_inches = 0.4 + 0.059 * max(map(len, labels))
     rows = math.ceil(len(labels) / max(1, int(figure.get_figwidth() / column_inches)))
     handles = handles or [Line2D([], [], **line_style(benchmark, c)) for c in shown]
     figure.legend(handles, labels, loc="outside upper center", ncols=math.ceil(len(labels) / rows))
