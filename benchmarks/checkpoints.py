@@ -1,59 +1,75 @@
-"""What checkpoints cost, as a share of the default interval, and what the trial loop adds to a step.
+"""What a checkpoint costs, as a share of the default interval.
 
-python benchmarks/checkpoints.py [TRANSITIONS]
+python benchmarks/checkpoints.py [AGENT...]
 
-DQN first fills its buffer with TRANSITIONS of Pong (a million: about ten minutes, and 8 GB each of memory
-and disk). Its timed checkpoint then has to save 100,000 new ones, or a tenth of a smaller buffer.
-Set TMPDIR to the file system that your runs use.
+DQN needs 8 GB of memory. Set TMPDIR to the file system that your runs use.
 """
 
 import sys
 import tempfile
-from pathlib import Path
-from time import perf_counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import cycle, islice
+from time import perf_counter, process_time
+
+import numpy as np
 
 from streamrl.records import RunFolder
 from streamrl.settings import resolve
 from streamrl.trial.loop import Trial
 
+# agent -> its environment, and the steps to train for first. Battle Zone scrolls, so it compresses badly.
+CASES = {
+    "stream_q": ("minatar/breakout", 50_000),
+    "stream_c51": ("atari/battle_zone", 500),
+    "ppo": ("atari/battle_zone", 1),
+    "dqn": ("atari/battle_zone", 1),
+}
+NEW_TRANSITIONS = 100_000
 
-def advance(trial: Trial, steps: int) -> None:
-    until = trial.step + steps
-    while trial.step < until:
+
+@contextmanager
+def timed(what: str, interval: float | None = None) -> Iterator[None]:
+    wall, cpu = perf_counter(), process_time()
+    yield
+    wall, cpu = perf_counter() - wall, process_time() - cpu
+    share = f", {wall / interval:.3%} of the interval" if interval else ""
+    print(f"{what}: {1000 * wall:,.0f} ms ({1000 * cpu:,.0f} ms of CPU){share}")
+
+
+def fill_replay(trial: Trial) -> None:
+    """A full buffer, saved, and then new transitions. Real play is repeated, or this would take an hour.
+
+    The repeats lie too far apart for the compressor to notice.
+    """
+    dqn, rng, played = trial._learner, np.random.default_rng(0), []
+    for _ in range(5000):
+        dqn.pool.step(rng.integers(dqn.pool.num_actions, size=1))
+        played.append(dqn.pool.obs[0].copy())
+    for count in (dqn.settings.buffer_size, NEW_TRANSITIONS):
+        trial.checkpoint()
+        for obs in islice(cycle(played), count):
+            dqn.replay.add(0, 0.0, obs)
         trial.advance()
 
 
-def checkpoint_cost(folder: RunFolder, before: int, between: int, **settings: object) -> None:
-    spec = resolve({"steps": 10**8, **settings})
+def measure(folder: RunFolder, agent: str) -> None:
+    env, steps = CASES[agent]
+    spec = resolve({"agent": agent, "env": env})
     with Trial(folder, spec) as trial:
-        advance(trial, before)
-        trial.checkpoint()
-        advance(trial, between)
-        began = perf_counter()
-        trial.checkpoint()
-        seconds = perf_counter() - began
-    share = seconds / float(spec.config["checkpoint_seconds"])
-    print(f"{settings['agent']} on {settings['env']}: {1000 * seconds:,.0f} ms, {share:.3%} of the interval")
-
-
-def loop_cost(folder: RunFolder) -> None:
-    with Trial(folder, resolve({"agent": "stream_q", "env": "minatar/breakout", "steps": 200_000})) as trial:
-        began = perf_counter()
-        advance(trial, 200_000)
-        seconds = perf_counter() - began
-    windows = trial.record.table("telemetry")
-    learning = (windows.step.diff().fillna(windows.step) / windows.steps_per_second).sum()
-    print(f"the loop adds {5 * (seconds - learning):.2f} µs to a step of {5 * learning:.0f} µs")
+        while trial.step < steps:
+            trial.advance()
+        if agent == "dqn":
+            fill_replay(trial)
+        with timed(f"{agent} on {env}, checkpoint", float(spec.config["checkpoint_seconds"])):
+            trial.checkpoint()
+    size = sum(path.stat().st_size for path in trial.record.path.rglob("*"))
+    del trial
+    with timed(f"  resuming from {size / 1e6:,.1f} MB"), Trial(folder, spec):
+        pass
 
 
 if __name__ == "__main__":
-    size = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
     with tempfile.TemporaryDirectory() as temp:
-        runs = RunFolder.create(Path(temp))
-        checkpoint_cost(runs, 50_000, 1000, agent="stream_q", env="minatar/breakout")
-        loop_cost(runs)
-        checkpoint_cost(runs, 500, 500, agent="stream_c51", env="atari/battle_zone")
-        checkpoint_cost(runs, 1, 1, agent="ppo", env="atari/pong")
-        # Learning starts just before the timed checkpoint, so that filling takes minutes and not hours.
-        dqn = {"buffer_size": size, "learning_starts": size + size // 10 - 100}
-        checkpoint_cost(runs, size, size // 10, agent="dqn", env="atari/pong", **dqn)
+        for name in sys.argv[1:] or CASES:
+            measure(RunFolder.create(temp), name)

@@ -3,10 +3,11 @@
 import csv
 import sys
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from streamrl.cli.output import closed_pipe_is_fine
+from streamrl.cli.output import closed_pipe_is_fine, in_each_state, trials_in_words
 
 if TYPE_CHECKING:
     from streamrl.records import TrialRecord
@@ -32,8 +33,9 @@ def run(args: Namespace) -> int:
             _trials(records)
         else:
             _table(records, args.table, args.all_columns or args.table != "episodes")
-    if unfinished := sum(not record.finished for record in records):
-        print(f"{unfinished:,} of {len(records):,} trials have not finished.", file=sys.stderr)
+    if short := Counter(record.state for record in records if record.state != "done"):
+        count = f"{short.total():,} of {trials_in_words(len(records))}"
+        print(f"Not trained to the end: {count} ({in_each_state(short)}).", file=sys.stderr)
     return 0
 
 

@@ -1,8 +1,8 @@
-"""Printing to a pipe that may close early."""
+"""What the commands' printing shares."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 
@@ -14,3 +14,11 @@ def closed_pipe_is_fine() -> Iterator[None]:
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+
+
+def trials_in_words(count: int) -> str:
+    return f"{count:,} trial{'s' * (count != 1)}"
+
+
+def in_each_state(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items())

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any
 
-from streamrl.cli.output import closed_pipe_is_fine
+from streamrl.cli.output import closed_pipe_is_fine, in_each_state, trials_in_words
 
 if TYPE_CHECKING:
     from streamrl.records import TrialRecord
@@ -29,7 +29,7 @@ def run(args: Namespace) -> int:
             print(json.dumps({"counts": counts, "slurm": job, "trials": [_fields(r) for r in records]}))
             return 0
         print(_table(records))
-        print(f"\n{len(records):,} trials: {', '.join(f'{n:,} {state}' for state, n in counts.items())}")
+        print(f"\n{trials_in_words(len(records))}: {in_each_state(counts)}")
         if job:
             print("Slurm: " + ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in job.items()))
     return 0

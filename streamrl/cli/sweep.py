@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
+from streamrl.cli.output import trials_in_words
 from streamrl.cli.running import RESUME, Stop, run_stoppable, say, say_version_changes
 from streamrl.errors import BadInput
 from streamrl.trial.signals import STOPPED
@@ -60,8 +61,9 @@ def _run(args: Namespace, stop: Stop) -> int:
             stack.enter_context(mirrored(folder.path, args.wandb))
         records = folder.trials(spec.id for spec in specs)
         states = Counter(record.state for record in records if record.finished)
-        say(f"{space.name}: {len(specs):,} trials, {len(specs) - states.total():,} to run, in {folder.path}")
-        if states.total() < len(specs) and not stop():
+        missing = len(specs) - states.total()
+        say(f"{space.name}: {trials_in_words(len(specs))}, {missing:,} to run, in {folder.path}")
+        if missing and not stop():
             say_version_changes(records)
             try:
                 states += Counter(_run_missing(args, folder, list(zip(specs, records, strict=True)), stop))

@@ -55,8 +55,9 @@ def _start_private(temp: Path) -> None:
     from ray._private.node import Node
 
     # Without a dashboard, Ray's API server only gathers usage statistics, and probes cloud metadata
-    # addresses even when they are off. No option leaves it out, nor the autoscaler's monitor.
-    with mock.patch.object(Node, "start_api_server"), mock.patch.object(Node, "start_monitor"):
+    # addresses even when they are off. No option leaves it out, nor the two monitors that go unused.
+    unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+    with mock.patch.multiple(Node, **unused):
         ray.init(
             "local",
             num_cpus=usable_cores(),
@@ -66,6 +67,8 @@ def _start_private(temp: Path) -> None:
             logging_level=logging.ERROR,
             _memory=max(usable_memory() - _RAY_OWN_BYTES, usable_memory() // 2),
             _temp_dir=str(temp),
+            # Tune's workers have an environment of their own, so those started ahead would never be used.
+            _system_config={"prestart_worker_first_driver": False, "enable_worker_prestart": False},
         )
 
 

@@ -12,6 +12,7 @@ LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # The run folder is the record, so Tune keeps no logs or snapshots of its own.
 TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner at every verbosity
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # users' code finds its relative paths, as it does under `train`
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
     "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),  # the queue offers only trials that fit

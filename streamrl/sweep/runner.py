@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from threading import Thread
 from typing import Any
+from unittest import mock
 
 import ray
 from ray import tune
@@ -120,7 +121,9 @@ def run_queue(
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),
     )
-    fitting = _in_background(tuner.fit)  # off the main thread, Tune leaves the signals alone
+    # To count callbacks for its usage statistics, even when they are off, Tune imports wandb and MLflow.
+    fit = mock.patch("ray.air._internal.usage.tag_callbacks", lambda callbacks: None)(tuner.fit)
+    fitting = _in_background(fit)  # off the main thread, Tune leaves the signals alone
     while True:
         nodes = live_nodes()
         queue.capacity = sum(nodes, Resources())

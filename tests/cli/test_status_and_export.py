@@ -67,7 +67,7 @@ def test_export_gives_episodes_and_says_that_some_trials_are_unfinished(out, cap
     printed = capsys.readouterr()
     trial = f"{IDS[0]},stream_q,minatar/breakout,0"
     assert printed.out == f"trial,agent,env,seed,step,return\n{trial},40,1.5\n{trial},90,-2.0\n"
-    assert "3 of 4" in printed.err
+    assert "3 of 4" in printed.err and "1 failed" in printed.err
 
 
 def test_export_lines_up_columns_and_keeps_names_as_text(out, capsys):

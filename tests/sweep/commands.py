@@ -1,5 +1,6 @@
 """Running `streamrl` as users do, and watching what it does to a run folder."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -73,10 +74,13 @@ class Command:
         return Path(f"/proc/self/fd/{self._log.fileno()}").read_text()
 
     def family(self):
-        """The live processes among those ever seen below this command, itself included."""
+        """The live processes among those ever seen in this command's session or below it."""
         if self.process.poll() is None:
-            root = psutil.Process(self.process.pid)
-            self._family |= {root, *root.children(recursive=True)}
+            self._family.update(psutil.Process(self.process.pid).children(recursive=True))
+        for pid in psutil.pids():
+            with suppress(ProcessLookupError, psutil.NoSuchProcess):
+                if os.getsid(pid) == self.process.pid:
+                    self._family.add(psutil.Process(pid))
         alive = []
         for process in self._family:
             with suppress(psutil.NoSuchProcess):

@@ -15,11 +15,19 @@ import psutil
 
 from tests.sweep.commands import Command, file_times, outcome, outcome_alone, trials, wait_for
 
-KILLS = int(os.environ.get("STREAMRL_KILLS", 4))
+KILLS = int(os.environ.get("STREAMRL_KILLS", 3))
 SPACE = """
 base: {agent: adaptive_q, env: minatar/breakout, hidden: 16, steps: 60_000, checkpoint_seconds: 0.2,
        eval_every: 10%, eval_episodes: 2}
 """
+
+
+def any_moment(record):
+    return True
+
+
+def writing_a_checkpoint(record):
+    return any(record.path.glob(".checkpoint-*"))
 
 
 class Ordeal:
@@ -70,18 +78,33 @@ class Ordeal:
                             return record, worker
                         worker.resume()
 
-    def worker(self, moment=lambda record: True):
+    def worker(self, moment=any_moment):
         record, worker = self.victim(moment)
         self.note([record])
         worker.kill()
         wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
 
     def worker_writing_a_checkpoint(self):
-        self.worker(lambda record: any(record.path.glob(".checkpoint-*")))
+        self.worker(writing_a_checkpoint)
 
     def driver(self):
-        self.victim(lambda record: True)[1].resume()
+        worker = self.victim(self.rng.choice([any_moment, writing_a_checkpoint]))[1]
         self.sweep.process.kill()
+        with suppress(psutil.NoSuchProcess):
+            worker.resume()
+        self.restart(-signal.SIGKILL)
+
+    def driver_as_ray_starts(self):
+        """Kills it twice: at work, and then as soon as some of Ray's processes are up."""
+        self.driver()
+        processes = self.rng.randint(2, 6)
+        self.sweep.wait_for(lambda: len(self.sweep.family()) >= processes)
+        self.sweep.process.kill()
+        self.restart(-signal.SIGKILL)
+
+    def everything_writing_a_checkpoint(self):
+        self.victim(writing_a_checkpoint)
+        self.sweep.kill_everything()
         self.restart(-signal.SIGKILL)
 
     def everything_then_truncation(self):
@@ -98,7 +121,7 @@ class Ordeal:
 
     def full_disk(self):
         """The kernel refuses a worker's writes part way through a file, until the trial has failed."""
-        record, worker = self.victim(lambda record: True)
+        record, worker = self.victim(any_moment)
         self.note([record])
         limits = worker.rlimit(psutil.RLIMIT_FSIZE)
         worker.rlimit(psutil.RLIMIT_FSIZE, (5000, limits[1]))
@@ -109,13 +132,16 @@ class Ordeal:
 
 def test_each_cell_ends_with_the_result_of_an_undisturbed_run(tmp_path):
     ordeal = Ordeal(tmp_path, seed=0)
-    kills = [
-        ordeal.worker,
-        ordeal.worker_writing_a_checkpoint,
-        ordeal.driver,
-        ordeal.everything_then_truncation,
-    ]
-    faults = [*kills, *ordeal.rng.choices(kills, weights=(4, 4, 1, 1), k=KILLS - len(kills))]
+    weights = {
+        ordeal.worker_writing_a_checkpoint: 10,
+        ordeal.driver: 1,
+        ordeal.everything_then_truncation: 2,
+        ordeal.worker: 10,
+        ordeal.everything_writing_a_checkpoint: 1,
+        ordeal.driver_as_ray_starts: 1,
+    }
+    faults = list(weights)[:KILLS]
+    faults += ordeal.rng.choices(list(weights), list(weights.values()), k=KILLS - len(faults))
     faults += [ordeal.full_disk] * (1 + KILLS // 25)
     ordeal.rng.shuffle(faults)
     ordeal.start()
