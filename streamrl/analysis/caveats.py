@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.labels import grouped, steps_text
 from streamrl.analysis.results import TREATMENTS, Configuration, Outcome
-from streamrl.analysis.scoring import is_evaluated
 from streamrl.games import title
+from streamrl.records.returns import is_evaluated
 
 
 def counted(count: int, noun: str) -> str:

@@ -26,7 +26,7 @@ def value_text(value: object) -> str:
     """A setting's value as a user would type it."""
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, float) and 0 < abs(value) < 1e-3:
+    if isinstance(value, float) and 0 < abs(value) < 1e-2:
         return np.format_float_scientific(value, precision=5, trim="-", exp_digits=1)
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 

@@ -39,7 +39,9 @@ def aggregates(benchmark: Benchmark) -> Table:
 
 
 def improvement(benchmark: Benchmark) -> Table:
-    rows = [[x.label, y.label, estimate] for (x, y), estimate in benchmark.improvements.items()]
+    rows: list[list[Cell]] = [
+        [x.label, y.label, estimate] for (x, y), estimate in benchmark.improvements.items()
+    ]
     return Table("improvement", "Probability of improvement.", ["X", "Y", "P(X > Y)"], rows)
 
 
@@ -55,7 +57,7 @@ def by_game(benchmark: Benchmark, configurations: Sequence[Configuration]) -> Ta
 
 def by_achievement(configurations: Sequence[Configuration]) -> Table:
     rates = {c.label: achievements(c) for c in configurations if len(achievements(c))}
-    rows = [
+    rows: list[list[Cell]] = [
         [name, *(_spread(runs[:, index]) for runs in rates.values())]
         for index, name in enumerate(CRAFTAX_ACHIEVEMENTS)
     ]
@@ -91,7 +93,7 @@ def exceptions(benchmark: Benchmark) -> Table:
 
 def _named(env: str, runs: Sequence[Run]) -> str:
     def details(run: Run) -> str:
-        parts = [run.name, f"step {run.step:,}" if run.step else "", run.error.strip().split("\n")[-1][:120]]
+        parts = [run.name, f"step {run.step:,}" if run.step else "", run.error[:120]]
         return f"{run.seed}" + (f" ({', '.join(filter(None, parts))})" if run.outcome != "missing" else "")
 
     return f"{title(env)} {'seed' if len(runs) == 1 else 'seeds'} {', '.join(map(details, runs))}"

@@ -4,11 +4,12 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from streamrl.games import family
+from streamrl.records.returns import Curve
 from streamrl.settings import Config
 
 if TYPE_CHECKING:
@@ -23,11 +24,6 @@ TREATMENTS: dict[Outcome, str] = {
     "missing": "no data, so left out",
     "unscored": "no episode ended in the last tenth, so no final score; eval_every would give one",
 }
-
-
-class Curve(NamedTuple):
-    steps: np.ndarray
-    returns: np.ndarray  # NaN where no episode ended, or the run has not got that far
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,4 @@
-"""From a trial's records to its score and learning curve.
-
-The score is the mean over the last tenth of the steps: of the evaluations if the trial has any, and of the
-training episodes if not. From the step where a run diverged, it counts as a random policy.
-"""
+"""From a trial's records to a run: its outcome, score, curves, achievements and profile."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,21 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
-from streamrl.analysis.results import Curve, Outcome, Run
+from streamrl.analysis.results import Outcome, Run
+from streamrl.errors import BadInput
 from streamrl.games import CRAFTAX_ACHIEVEMENTS, REFERENCE_SCORES, family
 from streamrl.records import TrialRecord
-from streamrl.settings import Config, is_batched
+from streamrl.records.returns import blend, curves_and_score, share_alive
+from streamrl.settings import is_batched
 
 NORMS = ("grad_norm", "update_norm", "max_update")
-_WINDOWS = (50, 20, 10)  # the last of ten windows is the last tenth
 
 _UNTRAINED_EPISODES, _UNTRAINED_RUNS = 10, 20
 _OUTCOMES: dict[str, Outcome] = {"done": "done", "diverged": "diverged", "failed": "failed"}
-
-
-def is_evaluated(config: Config) -> bool:
-    return 0 < int(config.get("eval_every", 0)) <= int(config.get("steps", 0))
 
 
 def random_policy(records: Sequence[TrialRecord]) -> pd.DataFrame:
@@ -37,86 +31,43 @@ def random_policy(records: Sequence[TrialRecord]) -> pd.DataFrame:
         return pd.DataFrame({"return": [REFERENCE_SCORES[env][0]]})
     started = sorted((record for record in records if record.step), key=lambda r: (r.config["seed"], r.id))
     first = [record.table("episodes").head(_UNTRAINED_EPISODES) for record in started[:_UNTRAINED_RUNS]]
-    played = [episodes for episodes in first if len(episodes)]
+    played = [episodes[np.isfinite(episodes["return"])] for episodes in first if len(episodes)]
     return pd.concat(played) if played else pd.DataFrame({"return": [], "achievements": []})
 
 
 def score_run(record: TrialRecord, random_episodes: Callable[[], pd.DataFrame]) -> Run:
-    config = record.config
     outcome = _OUTCOMES.get(record.state, "short" if record.step else "missing")
-    run = Run(record.id, str(config["env"]), int(config["seed"]), outcome, step=record.step)
-    run = replace(run, error=(record.error or "") if outcome == "failed" else "")
-    if not record.step and outcome != "diverged":
+    error = (record.error or "").partition("\n")[0] if outcome == "failed" else ""
+    env, seed = str(record.config["env"]), int(record.config["seed"])
+    run = Run(record.id, env, seed, outcome, step=record.step, error=error)
+    if not record.step and not record.finished:
         return run
-
-    steps = int(config["steps"])
-    diverged = outcome == "diverged"
-    diverged_at = record.step if diverged else math.inf
-    random = random_episodes()["return"].mean() if diverged else math.nan
-    is_craftax = family(run.env) == "craftax"
-    episodes = record.table("episodes") if is_craftax or not is_evaluated(config) else None
-    if is_evaluated(config):
-        curve, score = _from_evaluations(record.table("evaluations"), config, diverged_at, random)
-        run = replace(run, curves=(curve,))
-    else:
-        reached = steps if outcome in ("done", "diverged") else record.step
-        curves = tuple(_training_curve(episodes, steps, n, reached, diverged_at, random) for n in _WINDOWS)
-        run, score = replace(run, curves=curves), curves[-1].returns[-1]
-    if is_batched(config):
-        run = replace(run, profile=_mean_profile(record.table("profile")))
-    if outcome not in ("done", "diverged"):
-        return run
-    if math.isnan(score):
-        return run if diverged else replace(run, outcome="unscored")
-    if episodes is not None and is_craftax:
-        rates = _success_percent(episodes[episodes["step"] > 0.9 * steps])
-        if diverged:
-            alive = np.clip((diverged_at - 0.9 * steps) / (0.1 * steps), 0, 1)
-            rates = _blend(rates, alive, _success_percent(random_episodes()))
-        run = replace(run, achievements=None if np.isnan(rates).any() else rates)
-    return replace(run, score=float(score))
+    try:
+        random = random_episodes()["return"].mean() if outcome == "diverged" else math.nan
+        curves, score = curves_and_score(record, random)
+        profile = _mean_profile(record.table("profile")) if is_batched(record.config) else None
+        has_achievements = family(env) == "craftax" and not math.isnan(score)
+        achievements = _achievements(record, random_episodes) if has_achievements else None
+    except pyarrow.ArrowInvalid as damage:
+        raise BadInput(f"can't score {record.path}: a table is damaged ({damage})") from None
+    if outcome == "done" and math.isnan(score):
+        outcome = "unscored"
+    return replace(
+        run, outcome=outcome, score=score, curves=curves, profile=profile, achievements=achievements
+    )
 
 
-def _training_curve(
-    episodes: pd.DataFrame, steps: int, windows: int, reached: int, diverged_at: float, random: float
-) -> Curve:
-    ends = steps * np.arange(1, windows + 1) / windows
-    means = _window_means(episodes["step"].to_numpy(float), episodes["return"].to_numpy(float), ends)
-    alive = np.clip(1 - (ends - diverged_at) * windows / steps, 0, 1)
-    return Curve(ends, np.where(ends <= reached, _blend(means, alive, random), np.nan))
-
-
-def _from_evaluations(
-    evaluations: pd.DataFrame, config: Config, diverged_at: float, random: float
-) -> tuple[Curve, float]:
-    steps, every = int(config["steps"]), int(config["eval_every"])
-    due = np.arange(every, steps + 1, every)
-    # PPO evaluates at the end of the rollout in which an evaluation fell due.
-    was_due = evaluations["step"].to_numpy(float) // every * every
-    means = _window_means(was_due, evaluations["return"].to_numpy(float), due)
-    means[(due >= diverged_at) & np.isnan(means)] = random
-    at, returns = due[~np.isnan(means)], means[~np.isnan(means)]
-    stride = math.ceil(len(due) / _WINDOWS[0])
-    ends = due[::-stride][::-1]
-    last = returns[at > 0.9 * steps] if (at > 0.9 * steps).any() else returns[-1:]
-    return Curve(ends, _window_means(at, returns, ends)), last.mean() if len(last) else math.nan
-
-
-def _window_means(at: np.ndarray, values: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The mean in each window (previous end, end], or NaN. The last also takes what overshoots it."""
-    window = np.searchsorted(ends[:-1], at)
-    counts = np.bincount(window, minlength=len(ends))
-    return np.bincount(window, values, minlength=len(ends)) / np.where(counts, counts, np.nan)
-
-
-def _blend(observed: np.ndarray, alive: np.ndarray, random: float | np.ndarray) -> np.ndarray:
-    """A window's value when a run learned for the share `alive` of it, and then diverged."""
-    mixed = np.where(np.isnan(observed), random, alive * observed + (1 - alive) * random)
-    return np.where(alive < 1, mixed, observed)
+def _achievements(record: TrialRecord, random_episodes: Callable[[], pd.DataFrame]) -> np.ndarray | None:
+    steps, episodes = int(record.config["steps"]), record.table("episodes")
+    rates = _success_percent(episodes[episodes["step"] > 0.9 * steps])
+    if record.state == "diverged":
+        alive = share_alive(record, np.array(steps), steps / 10)
+        rates = blend(rates, alive, _success_percent(random_episodes()))
+    return None if np.isnan(rates).any() else rates
 
 
 def _success_percent(episodes: pd.DataFrame) -> np.ndarray:
-    masks = episodes["achievements"].to_numpy(np.int64)
+    masks = np.asarray(episodes.get("achievements", ()), np.int64)  # a table with no rows has no such column
     unlocked = [np.count_nonzero(masks & (1 << bit)) for bit in range(len(CRAFTAX_ACHIEVEMENTS))]
     return 100 * np.array(unlocked) / (len(masks) or np.nan)
 

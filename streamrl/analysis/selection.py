@@ -63,6 +63,11 @@ def warnings(contest: Contest) -> Iterator[str]:
                 f"{contest.name}: {pairs_text(winner.settings, [key])} is the {side} value tried, on the edge"
                 " of the grid. The best may lie beyond it."
             )
+    shared, every = len(contest.ranking.games), len(contest.ranking.all_games)
+    if shared < every:
+        yield f"{contest.name}: ranked on only {shared} of {every} games, since some runs have no score."
+    if contest.ranking.unranked:
+        yield f"{contest.name}: {counted(len(contest.ranking.unranked), 'configuration')} not ranked."
     if winner.exceptions:
         yield f"{contest.name}: among the winner's runs, {winner.exceptions}."
 

@@ -1,21 +1,28 @@
 """The statistics of Agarwal et al. (2021), with stratified bootstrap intervals.
 
-rliable evaluates one resample at a time, draws from NumPy's global generator, and needs as many runs on
-every game. Here a resample is a row of weights over the runs, so thousands are one matrix product. Games
-always weigh the same, however many runs each has. With equal numbers the statistics are rliable's own,
-and the tests hold them to that.
+rliable gives the reported values wherever it can, which is when every game has as many runs. Its bootstrap
+takes one resample at a time, from NumPy's global generator. Here a resample is a row of weights over the
+runs, so thousands are one matrix product, and games weigh the same however many runs each has. The tests
+hold each weighted statistic, and its interval, to rliable's.
 """
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from rliable import metrics
 
 Scores = Sequence[np.ndarray]  # for each game, one score per run
 
 RESAMPLES = 10_000
 CURVE_RESAMPLES = 1_000  # for figures with an interval at each of many points
 _WEIGHTS_AT_ONCE = 500_000
+_AGGREGATES = {
+    "iqm": metrics.aggregate_iqm,
+    "mean": metrics.aggregate_mean,
+    "median": metrics.aggregate_median,
+    "optimality_gap": metrics.aggregate_optimality_gap,
+}
 
 
 class Estimate(NamedTuple):
@@ -79,9 +86,19 @@ def bootstrap(statistic: Callable[..., np.ndarray], *samples: Runs, resamples: i
 
 def aggregates(scores: Scores, resamples: int = RESAMPLES) -> dict[str, Estimate]:
     runs = Runs(scores)
-    metrics = (runs.iqm, runs.mean, runs.median, runs.optimality_gap)
-    estimates = bootstrap(lambda w: np.column_stack([f(w) for f in metrics]), runs, resamples=resamples)
-    return {f.__name__: estimate for f, estimate in zip(metrics, estimates, strict=True)}
+    weighted = [getattr(runs, name) for name in _AGGREGATES]
+    estimates = bootstrap(lambda w: np.column_stack([f(w) for f in weighted]), runs, resamples=resamples)
+    return {
+        name: _with_rliable(estimate, metric, runs)
+        for (name, metric), estimate in zip(_AGGREGATES.items(), estimates, strict=True)
+    }
+
+
+def _with_rliable(estimate: Estimate, metric: Callable[..., float], *samples: Runs) -> Estimate:
+    if any(np.ptp(runs.counts) for runs in samples):
+        return estimate
+    point = metric(*(runs.values.reshape(len(runs.counts), -1).T for runs in samples))
+    return estimate._replace(point=float(np.round(point, 12)))
 
 
 def iqm(scores: Scores) -> float:
@@ -119,7 +136,8 @@ def probability_of_improvement(scores_x: Scores, scores_y: Scores, resamples: in
         by_game = [((weights_x[:, i] @ wins) * weights_y[:, j]).sum(axis=1) for i, j, wins in games]
         return np.sum(by_game, axis=0) * len(games)
 
-    return bootstrap(statistic, x, y, resamples=resamples)[0]
+    (estimate,) = bootstrap(statistic, x, y, resamples=resamples)
+    return _with_rliable(estimate, metrics.probability_of_improvement, x, y)
 
 
 def regressed_median(scores: Scores, coefficients: Sequence[float]) -> Estimate:

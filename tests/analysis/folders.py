@@ -1,7 +1,10 @@
 """Run folders with made-up histories, written by the real writers."""
 
+import json
+
 import numpy as np
 
+from streamrl.cli.main import main
 from streamrl.records import RunFolder
 from streamrl.settings import load_space, resolve
 
@@ -47,3 +50,9 @@ def sweep(path, space_text, score):
             due = range(every, trial.config["steps"] + 1, every) if every else []
             write(path, trial, level(trial, value), evaluations=[(step, 0, value) for step in due])
     return path
+
+
+def report(out, *sources):
+    """Runs the command, and gives its summary."""
+    assert main(["report", *map(str, sources), "--out", str(out)]) == 0
+    return json.loads((out / "summary.json").read_text())

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.caveats import counted, listed, scored_by
 from streamrl.analysis.curves import Band, Curves
-from streamrl.analysis.figures.style import WIDTH, Plot, legend_above, line_style, panels, wrapped
+from streamrl.analysis.figures.style import WIDTH, Plot, legend_above, line_style, numbered, panels, wrapped
 from streamrl.analysis.labels import steps_text
 from streamrl.games import title
 
@@ -28,7 +28,7 @@ def learning_curves(benchmark: Benchmark) -> Iterator[Plot]:
         figure, (ax,) = panels(1, 1, (5.2, 2.5))
         for c, band in bands.items():
             _draw(ax, band, line_style(benchmark, c))
-        _step_axis(ax, max(c.steps for c in bands), ticks=6)
+        _step_axis(ax, max(c.steps for c in bands), ticks=5)
         ax.set(xlabel="Agent steps", ylabel=f"{benchmark.scale.name} (IQM)")
         legend_above(figure, benchmark, curves.compared)
         games = (
@@ -53,7 +53,7 @@ def learning_curves(benchmark: Benchmark) -> Iterator[Plot]:
             for c, band in curves.on_game(env).items():
                 _draw(ax, band, line_style(benchmark, c) | ({"linewidth": 0.8} if is_dense else {}))
                 has_gap |= bool(np.isnan(band.centre).any())
-            _step_axis(ax, max(c.steps for c in curves.steps), ticks=2 if is_dense else 5)
+            _step_axis(ax, max(c.steps for c in curves.steps), ticks=2 if is_dense else 4)
             ax.set_title(wrapped(title(env), 32), fontsize=7.5 if is_dense else None, y=1)
             ax.yaxis.set_major_locator(MaxNLocator(4 if is_dense else 6, steps=[1, 2, 5, 10]))
             ax.yaxis.set_major_formatter(lambda value, _: _short(value))
@@ -64,7 +64,7 @@ def learning_curves(benchmark: Benchmark) -> Iterator[Plot]:
         caption = f"Raw return on each game: mean and standard error over runs. {source}"
         caption += " A gap is a window with no finished episode." if has_gap else ""
         name = "curves" if len(curves.all_games) == 1 else "curves_by_game"
-        yield Plot(name + (f"_{number}" if number > 1 else ""), figure, caption)
+        yield Plot(numbered(name, number), figure, caption)
 
 
 def _draw(ax: Axes, band: Band, style: dict[str, Any]) -> None:
@@ -78,7 +78,7 @@ def _draw(ax: Axes, band: Band, style: dict[str, Any]) -> None:
 
 def _step_axis(ax: Axes, steps: int, ticks: int) -> None:
     ax.set_xlim(0, steps * 1.01)
-    ax.xaxis.set_major_locator(MaxNLocator(ticks + 0.1, steps=[1, 2, 2.5, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator(ticks + 1, steps=[1, 2, 2.5, 5, 10]))
     ax.xaxis.set_major_formatter(lambda value, _: steps_text(value))
 
 

@@ -1,6 +1,7 @@
 """Gradient and update norms across a stationary period, after Figure 5 of "Adam on Local Time"."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,14 +10,14 @@ from matplotlib.ticker import MaxNLocator
 
 from streamrl.analysis import statistics
 from streamrl.analysis.benchmark import Benchmark
-from streamrl.analysis.figures.style import GREY, INK, WIDTH, Plot, line_style, panels, wrapped
+from streamrl.analysis.figures.style import GREY, INK, WIDTH, Plot, line_style, numbered, panels, wrapped
 from streamrl.analysis.results import Configuration
 from streamrl.analysis.scoring import NORMS
 from streamrl.analysis.theory import update_size
 
 _TITLES = ("Gradient norm", "Update norm", "Largest update")
 _ROWS_ON_A_PAGE = 4
-_MODEL = {"color": INK, "linestyle": (0, (3, 1.5)), "linewidth": 0.9}
+_MODEL: dict[str, Any] = {"color": INK, "linestyle": (0, (3, 1.5)), "linewidth": 0.9}
 
 
 def stationary_period(benchmark: Benchmark) -> Iterator[Plot]:
@@ -31,13 +32,13 @@ def stationary_period(benchmark: Benchmark) -> Iterator[Plot]:
         lines = [Line2D([], [], color=GREY), Line2D([], [], **_MODEL)]
         figure.legend(lines, ["Measured", "Model"], loc="outside upper center", ncols=2)
         caption = (
-            "Norms by position in the stationary period: mean over periods, then mean and standard error over"
-            " runs. The model's gradient jumps k times, from the period's last norm to its peak. Its update is"
-            " Equation 3 (Adam) or 4 (Adam-Rel) of Ellis et al., or constant (Adam-MR), scaled to the"
-            " measured mean: compare shapes, not sizes."
+            "Norms by position in the stationary period: mean over periods, then mean and standard error"
+            " over runs. The model's gradient jumps k times, from the period's last norm to its peak. Its"
+            " update is Equation 3 (Adam) or 4 (Adam-Rel) of Ellis et al., or constant (Adam-MR),"
+            " scaled to the measured mean: compare shapes, not sizes."
         )
         caption += " Upright lines divide epochs." if any("epochs" in c.settings for c in page) else ""
-        yield Plot("stationary_period" + (f"_{number}" if number > 1 else ""), figure, caption)
+        yield Plot(numbered("stationary_period", number), figure, caption)
 
 
 def _row(axes: Sequence[Axes], c: Configuration, colour: str) -> None:

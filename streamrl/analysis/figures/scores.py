@@ -16,10 +16,9 @@ from streamrl.analysis.results import Configuration
 from streamrl.analysis.statistics import Estimate
 from streamrl.games import CRAFTAX_ACHIEVEMENTS
 
-_MOST_ROWS = 24
+_MOST_ROWS = 16
 _ROW_INCHES, _LINE_INCHES, _LETTER_INCHES = 0.2, 0.125, 0.06
 _MOST_PAIRS = 10
-_INTERVALS = "Bars are 95% stratified bootstrap intervals over runs."
 
 
 def aggregates(benchmark: Benchmark) -> Iterator[Plot]:
@@ -28,7 +27,8 @@ def aggregates(benchmark: Benchmark) -> Iterator[Plot]:
     featured = [c for c in benchmark.ranked if c in benchmark.featured]
     others = [c for c in benchmark.ranked if c not in featured][: _MOST_ROWS - len(featured)]
     shown = [c for c in benchmark.ranked if c in featured or c in others]
-    caption = f"{benchmark.scale.name} on {counted(len(benchmark.games), 'game')}. {_INTERVALS}"
+    marks = _marks(benchmark)
+    caption = f"{benchmark.scale.name} on {counted(len(benchmark.games), 'game')}. {marks}"
     if others:
         caption += " The coloured configurations are those of the figures that follow."
     if len(shown) < len(benchmark.ranked):
@@ -38,10 +38,16 @@ def aggregates(benchmark: Benchmark) -> Iterator[Plot]:
         yield Plot("aggregates", figure, caption)
     if figure := _metrics(benchmark, featured, ["atari5_median", "atari10_median"], benchmark.scale.name):
         caption = "The median over Atari-57, as the regressions of Aitchison et al. (2023) predict it."
-        yield Plot("regressed_medians", figure, f"{caption} {_INTERVALS}")
+        yield Plot("regressed_medians", figure, f"{caption} {marks}")
     if figure := _metrics(benchmark, featured, ["crafter_score"], "exp(mean ln(1 + success %)) − 1"):
         caption = "Crafter's score, from each run's rates of success at the achievements."
-        yield Plot("crafter_score", figure, f"{caption} {_INTERVALS}")
+        yield Plot("crafter_score", figure, f"{caption} {marks}")
+
+
+def _marks(benchmark: Benchmark) -> str:
+    if any(map(benchmark.has_interval, benchmark.ranked)):
+        return "Bars are 95% stratified bootstrap intervals over runs."
+    return "With one run a game, there are no intervals."
 
 
 def _has_one_score(benchmark: Benchmark) -> bool:
@@ -76,7 +82,7 @@ def improvement(benchmark: Benchmark) -> Iterator[Plot]:
     ax.axvline(0.5, color=INK, linewidth=0.6, linestyle=":")
     ax.set(xlim=(-0.03, 1.03), xticks=[0, 0.25, 0.5, 0.75, 1])
     caption = "The probability that a run of one configuration beats a run of another on a random game."
-    yield Plot("improvement", figure, f"{caption} {_INTERVALS}")
+    yield Plot("improvement", figure, f"{caption} {_marks(benchmark)}")
 
 
 def _rows(left: Sequence[str], right: Sequence[str], columns: int, unit: str) -> tuple[Figure, list[Axes]]:
@@ -93,10 +99,10 @@ def _rows(left: Sequence[str], right: Sequence[str], columns: int, unit: str) ->
         ax.tick_params(axis="y", length=0)
         ax.spines["left"].set_visible(False)
         ax.xaxis.set_major_locator(MaxNLocator(3 if columns > 2 else 5, steps=[1, 2, 5, 10]))
-    font = {"fontsize": 7.5 if lines == 1 else 6.5}
-    axes[0].set_yticks(range(len(left)), left, **font)
+    points = 7.5 if lines == 1 else 6.5
+    axes[0].set_yticks(range(len(left)), left, fontsize=points)
     for row, name in enumerate(right):
-        axes[-1].text(1.02, row, name, transform=axes[-1].get_yaxis_transform(), va="center", **font)
+        axes[-1].text(1.02, row, name, transform=axes[-1].get_yaxis_transform(), va="center", fontsize=points)
     figure.supxlabel(unit, x=(1 + (left_inches - right_inches) / width) / 2)
     return figure, axes
 

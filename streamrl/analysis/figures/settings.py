@@ -1,7 +1,8 @@
 """Score against the swept settings, after Figures 3, 4 and 7 of "Revisiting Adam"."""
 
-import itertools
+import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,29 +12,48 @@ from matplotlib.patches import Patch
 
 from streamrl.analysis import sensitivity
 from streamrl.analysis.benchmark import Benchmark
-from streamrl.analysis.figures.style import COLOURS, GREY, INK, WIDTH, Plot, panels, setting_title, wrapped
-from streamrl.analysis.labels import value_text
+from streamrl.analysis.figures.style import (
+    COLOURS,
+    GREY,
+    INK,
+    WIDTH,
+    Plot,
+    numbered,
+    panels,
+    setting_title,
+    wrapped,
+)
+from streamrl.analysis.labels import Item, grouped, value_text
 from streamrl.analysis.sensitivity import Sweep
 
-_PANELS_ON_A_PAGE = 12
+_ROWS_ON_A_PAGE = 4
 _MOST_TICKS = 8
 
 
-def _pages(sweeps: list[Sweep]) -> list[list[Sweep]]:
-    return [sweeps[start : start + _PANELS_ON_A_PAGE] for start in range(0, len(sweeps), _PANELS_ON_A_PAGE)]
+def _chunks(items: list[Item], size: int) -> list[list[Item]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _laid_out(sweeps: list[Sweep]) -> Iterator[tuple[int, list[Sweep | None]]]:
+    """Each page's number of columns, and its cells. A method with several settings has rows of its own."""
+    methods = list(grouped(sweeps, lambda sweep: sweep.name).values())
+    if len(methods) == len(sweeps):
+        methods = [sweeps]
+    rows = [row for method in methods for row in _chunks(method, 4 if len(method) in (4, 7, 8) else 3)]
+    for page in _chunks(rows, _ROWS_ON_A_PAGE):
+        columns = max(map(len, page))
+        yield columns, [cell for row in page for cell in (*row, *[None] * (columns - len(row)))]
 
 
 def each_setting(benchmark: Benchmark) -> Iterator[Plot]:
-    for number, page in enumerate(_pages(sensitivity.by_setting(benchmark)), 1):
-        figure, axes = panels(
-            len(page),
-            4 if len(page) in (4, 7, 8) else 3,
-            (4.6 if len(page) == 1 else 3.2, 1.9),
-            0.5,
-            sharey=True,
-        )
-        for ax, sweep in zip(axes, page, strict=True):
-            _one_setting(ax, benchmark, sweep)
+    for number, (columns, cells) in enumerate(_laid_out(sensitivity.by_setting(benchmark)), 1):
+        page = [sweep for sweep in cells if sweep]
+        figure, axes = panels(len(cells), columns, (4.6 if len(cells) == 1 else 3.2, 1.8), 0.5, sharey=True)
+        for ax, sweep in zip(axes, cells, strict=True):
+            if sweep:
+                _one_setting(ax, benchmark, sweep)
+            else:
+                ax.remove()
         figure.supylabel(f"{benchmark.scale.name} (IQM)")
         caption = "Sensitivity to each swept setting. Whiskers are 95% stratified bootstrap intervals."
         if any(len(level.configurations) > 1 for sweep in page for level in sweep.levels):
@@ -45,7 +65,7 @@ def each_setting(benchmark: Benchmark) -> Iterator[Plot]:
                 "One configuration": Line2D([], [], color=GREY, marker=".", linewidth=0),
             }
             figure.legend(marks.values(), marks.keys(), loc="outside upper center", ncols=3)
-        yield Plot("sensitivity" + (f"_{number}" if number > 1 else ""), figure, caption)
+        yield Plot(numbered("sensitivity", number), figure, caption)
 
 
 def _one_setting(ax: Axes, benchmark: Benchmark, sweep: Sweep) -> None:
@@ -79,20 +99,19 @@ def _ticks(ax: Axes, values: list) -> None:
     labels = [wrapped(value_text(value), 20) for value in values]
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     is_crowded = 0.065 * len(labels) * max(map(len, labels)) > inches
-    slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     ax.set_xticks(range(len(labels)), labels, **slant)
     ax.set_xlim(-0.55, len(labels) - 0.45)
     ax.grid(axis="x", visible=False)
 
 
 def eps_by_lr(benchmark: Benchmark) -> Iterator[Plot]:
-    numbers = itertools.count(1)
     for agent, sweeps in sensitivity.eps_by_lr(benchmark).items():
         levels = [level for sweep in sweeps for level in sweep.levels]
         rates = sorted({float(c.settings["lr"]) for level in levels for c in level.configurations})
         colours = dict(zip(rates, colormaps["viridis"](np.linspace(0.08, 0.92, len(rates))), strict=True))
         width = 0.84 / max(len(level.configurations) for level in levels)
-        for page in _pages(sweeps):
+        for number, page in enumerate(_chunks(sweeps, 3 * _ROWS_ON_A_PAGE), 1):
             columns = 3 if len(page) > 6 else 2
             figure, axes = panels(
                 len(page),
@@ -115,11 +134,11 @@ def eps_by_lr(benchmark: Benchmark) -> Iterator[Plot]:
                 fontsize=7,
             )
             caption = (
-                f"ε against η for {agent}. Each bar is one configuration's IQM, with its 95% interval."
-                " A dot is the IQM over every η at that ε."
+                f"ε against η for {agent}. Each bar is one configuration's IQM, and a whisker is its 95%"
+                " interval. A dot is the IQM over every η at that ε."
             )
-            number = next(numbers)
-            yield Plot("eps_by_lr" + (f"_{number}" if number > 1 else ""), figure, caption)
+            name = "eps_by_lr_" + re.sub(r"[^A-Za-z0-9]", "_", agent)[-60:]
+            yield Plot(numbered(name, number), figure, caption)
 
 
 def _bars(ax: Axes, benchmark: Benchmark, sweep: Sweep, colours: dict, width: float) -> None:

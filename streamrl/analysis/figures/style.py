@@ -62,6 +62,11 @@ class Plot(NamedTuple):
         self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
 
 
+def numbered(name: str, page: int) -> str:
+    """The name of one page of a figure that may need several."""
+    return name if page == 1 else f"{name}_{page}"
+
+
 def panels(
     count: int, columns: int, size: tuple[float, float], margin: float = 0.4, **shared: Any
 ) -> tuple[Figure, list[Axes]]:

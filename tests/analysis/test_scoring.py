@@ -1,0 +1,153 @@
+"""From records to scores, with every expected value worked out by hand."""
+
+import math
+
+import numpy as np
+import pytest
+
+from streamrl.analysis.curves import Curves
+from streamrl.analysis.sources import load
+from streamrl.errors import BadInput
+from streamrl.games import REFERENCE_SCORES
+from tests.analysis.folders import ASTERIX, BREAKOUT, PROTOCOL, level, spec, write
+
+RANDOM, REPLAY_DQN = REFERENCE_SCORES[BREAKOUT]
+
+
+def configurations(*paths):
+    (benchmark,) = load(paths)
+    return benchmark.configurations
+
+
+def runs(path):
+    (configuration,) = configurations(path)
+    return configuration.runs
+
+
+def test_the_score_is_the_mean_return_over_the_last_tenth(tmp_path):
+    write(tmp_path, spec(), [(500, 100.0), (900, 100.0), (901, 2.0), (950, 3.0), (1000, 7.0)])
+    (benchmark,) = load([tmp_path])
+    (c,) = benchmark.ranked
+    assert c.runs[0].score == 4
+    assert benchmark.iqm[c] == pytest.approx((4 - RANDOM) / (REPLAY_DQN - RANDOM))
+
+
+def test_with_a_hundred_evaluations_it_is_the_last_ten(tmp_path):
+    trial = spec(eval_every=10)
+    played = [(step, n, step + n) for step in range(10, 1001, 10) for n in range(2)]
+    write(tmp_path, trial, level(trial, -1.0), evaluations=played)
+    assert runs(tmp_path)[0].score == 955.5
+
+
+def test_a_late_evaluation_counts_where_it_fell_due(tmp_path):
+    write(tmp_path, spec(eval_every=100), evaluations=[(928, 0, 50.0), (1024, 0, 3.0)], step=1024)
+    assert runs(tmp_path)[0].score == 3
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"), [(0, RANDOM), (300, RANDOM), (900, RANDOM), (975, 0.75 * 8 + 0.25 * RANDOM)]
+)
+def test_a_diverged_run_is_a_random_policy_from_that_step_on(tmp_path, step, expected):
+    write(tmp_path, spec(), level(spec(), 8.0, until=step), "diverged", step)
+    (run,) = runs(tmp_path)
+    assert (run.outcome, run.score) == ("diverged", pytest.approx(expected))
+    steps, returns = run.curves[0]
+    assert returns[steps <= step] == pytest.approx(8)
+    assert returns[steps > step + 20] == pytest.approx(RANDOM)
+
+
+def test_so_is_one_with_evaluations(tmp_path):
+    played = [(step, 0, 8.0) for step in range(10, 961, 10)]
+    write(tmp_path, spec(eval_every=10), state="diverged", step=965, evaluations=played)
+    assert runs(tmp_path)[0].score == pytest.approx(0.6 * 8 + 0.4 * RANDOM)
+
+
+def test_with_no_published_score_the_first_episodes_stand_for_a_random_policy(tmp_path):
+    cartpole = {"env": "gym/CartPole-v1"}
+    write(
+        tmp_path, spec(**cartpole), [(step, 20.0 if step <= 100 else 500.0) for step in range(10, 1001, 10)]
+    )
+    write(tmp_path, spec(**cartpole, seed=1), [(5, math.inf)], "diverged", 5)
+    assert [run.score for run in runs(tmp_path)] == [500, 20]
+
+
+def test_runs_that_did_not_finish_have_curves_but_no_score(tmp_path):
+    for seed, (state, step) in enumerate([("failed", 950), ("interrupted", 950), ("pending", 0)]):
+        write(tmp_path, spec(seed=seed), level(spec(), 8.0, step), state, step, error="Cause\n  traceback")
+    found = runs(tmp_path)
+    assert [(run.outcome, run.error) for run in found] == [
+        ("failed", "Cause"),
+        ("short", ""),
+        ("missing", ""),
+    ]
+    assert all(math.isnan(run.score) for run in found)
+    steps, returns = found[1].curves[0]
+    assert np.isnan(returns).tolist() == (steps > 950).tolist()
+
+
+def test_a_window_with_no_episode_is_a_gap_and_not_a_zero(tmp_path):
+    write(tmp_path, spec(), level(spec(), 8.0, until=800))
+    (benchmark,) = load([tmp_path])
+    (c,) = benchmark.configurations
+    assert (c.runs[0].outcome, benchmark.ranked) == ("unscored", [])
+    band = Curves(benchmark).on_game(BREAKOUT)[c]
+    np.testing.assert_array_equal(band.centre, [8] * 8 + [np.nan] * 2)
+
+
+def test_intervals_resample_runs_and_not_episodes(tmp_path):
+    """However many episodes agree, two runs leave the mean anywhere between them."""
+    for seed, value in enumerate([RANDOM, REPLAY_DQN]):
+        write(tmp_path, spec(seed=seed), [(step, value) for step in range(1, 1001)])
+    (benchmark,) = load([tmp_path])
+    (c,) = benchmark.ranked
+    assert benchmark.estimates(c)["mean"] == pytest.approx((0.5, 0, 1))
+    band = Curves(benchmark).aggregate(c)
+    assert np.transpose(band[1:]) == pytest.approx(np.tile([0.5, 0, 1], (50, 1)))
+
+
+def test_crafters_score_comes_from_the_last_tenths_success_rates(tmp_path):
+    trial = spec("ppo", "craftax/classic", steps=1_000_000)
+    write(tmp_path, trial, [(10, 9.0, 2**22 - 1), (950_000, 1.0, 0b01), (990_000, 2.0, 0b11)])
+    (benchmark,) = load([tmp_path])
+    (c,) = benchmark.ranked
+    assert c.runs[0].achievements.tolist() == [100, 50] + [0] * 20
+    assert benchmark.estimates(c)["crafter_score"].point == pytest.approx((101 * 51) ** (1 / 22) - 1)
+
+
+def test_a_craftax_run_that_diverged_before_any_episode_is_still_scored(tmp_path):
+    craftax = {"agent": "ppo", "env": "craftax/classic", "steps": 1_000_000}
+    write(tmp_path, spec(**craftax), [(10, 1.0, 0b01), (950_000, 3.0, 0b11)])
+    write(tmp_path, spec(**craftax, seed=1), [], "diverged", 0)
+    diverged = runs(tmp_path)[1]
+    assert (diverged.score, diverged.achievements[:3].tolist()) == (2, [100, 50, 0])
+
+
+def test_a_profile_is_weighted_by_its_periods(tmp_path):
+    trial = spec("ppo", steps=100_000)
+    write(tmp_path, trial, profile=[(10, 0, 1, 4.0, 1.0, 1.0), (20, 0, 3, 8.0, 1.0, 1.0)])
+    assert runs(tmp_path)[0].profile["grad_norm"].tolist() == [7]
+
+
+def test_different_protocols_are_never_pooled(tmp_path):
+    write(tmp_path, spec(), level(spec(), 2.0))
+    write(tmp_path, spec(seed=1), level(spec(), 1.0), protocol=PROTOCOL | {"version": "2"})
+    assert [c.label for c in configurations(tmp_path)] == [
+        "stream_q (version=1.0.15)",
+        "stream_q (version=2)",
+    ]
+
+
+def test_a_trial_in_two_folders_counts_once(tmp_path):
+    write(tmp_path / "a", spec(), level(spec(), 1.0, 500), "interrupted", 500)
+    write(tmp_path / "b", spec(), level(spec(), 2.0))
+    write(tmp_path / "a", spec(env=ASTERIX), level(spec(), 3.0))
+    (c,) = configurations(tmp_path / "a", tmp_path / "b", tmp_path / "a")
+    assert [run.score for run in c.runs] == [3, 2]
+
+
+def test_a_damaged_table_is_named(tmp_path):
+    write(tmp_path, spec(), level(spec(), 8.5))
+    (table,) = tmp_path.glob("trials/*/episodes.csv")
+    table.write_bytes(table.read_bytes().replace(b"8.5", b"bad"))
+    with pytest.raises(BadInput, match=spec().id):
+        load([tmp_path])

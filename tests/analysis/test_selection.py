@@ -1,0 +1,112 @@
+"""`streamrl select`."""
+
+import math
+
+import pytest
+
+from streamrl.cli.main import main
+from streamrl.settings import load_space
+from tests.analysis.folders import ASTERIX, BREAKOUT, level, spec, sweep, write
+
+TUNING = """
+base: {steps: 1000, explore_steps: 10%}
+envs: [minatar/breakout, minatar/asterix]
+seeds: 2
+grid: {lr: [1e-5, 1e-4, 1e-3]}
+variants:
+  c51: {agent: stream_c51, grid: {eps: [0.01, 0.1]}}
+  aq: {agent: adaptive_q, grid: {lam: [0.5, 1]}}
+"""
+
+
+def peaked(config):
+    return 5 - abs(math.log10(config["lr"]) + 4) + config["eps"] + config.get("lam", 0)
+
+
+def select(folder, *options, overrides=()):
+    out = folder.parent / "spaces" / "confirm.yaml"
+    assert main(["select", str(folder), "--out", str(out), *options]) == 0
+    return load_space(out, overrides).trials()
+
+
+def warnings(capsys):
+    return [line for line in capsys.readouterr().out.splitlines() if line.startswith("Warning")]
+
+
+def test_each_methods_winner_is_confirmed_on_fresh_seeds(tmp_path, capsys):
+    trials = select(sweep(tmp_path / "runs", TUNING, peaked))
+    winners = {"c51": {"agent": "stream_c51", "eps": 0.1}, "aq": {"agent": "adaptive_q", "lam": 1}}
+    assert {(trial.variant, trial.id) for trial in trials} == {
+        (name, spec(env=env, seed=seed, lr=1e-4, explore_steps=100, **own).id)
+        for name, own in winners.items()
+        for env in (BREAKOUT, ASTERIX)
+        for seed in range(100, 105)
+    }
+    (warning,) = warnings(capsys)  # lr lies inside its range, and lam can't be above 1
+    assert "c51: eps=0.1 is the highest value tried, on the edge" in warning
+
+
+def test_shares_of_the_steps_grow_with_a_longer_confirmation(tmp_path):
+    trials = select(sweep(tmp_path / "runs", TUNING, peaked), overrides=["steps=50000"])
+    assert {trial.config["explore_steps"] for trial in trials} == {5000}
+
+
+def test_a_winner_for_each_value_of_a_setting(tmp_path):
+    trials = select(sweep(tmp_path / "runs", TUNING, peaked), "--per", "eps", "--seeds", "1")
+    assert {trial.variant for trial in trials} == {"aq", "c51_eps_0.01", "c51_eps_0.1"}
+
+
+def test_one_lucky_run_does_not_win(tmp_path):
+    def score(config):
+        lucky = (config["lr"], config["env"], config["seed"]) == (1e-3, BREAKOUT, 0)
+        return 1000 if lucky else peaked(config)
+
+    assert {trial.config["lr"] for trial in select(sweep(tmp_path / "runs", TUNING, score))} == {1e-4}
+
+
+def test_a_diverged_run_counts_against_its_configuration(tmp_path, capsys):
+    runs = tmp_path / "runs"
+    for seed in range(2):
+        write(runs, spec(lr=0.1, seed=seed), level(spec(), 6.0))
+    write(runs, spec(lr=1), level(spec(), 9.0))
+    write(runs, spec(lr=1, seed=1), level(spec(), 9.0, 800), "diverged", 800)
+    assert {trial.config["lr"] for trial in select(runs)} == {0.1}
+    assert "lr=0.1 is the lowest" in warnings(capsys)[0]
+
+
+def test_a_longer_run_does_not_compete_with_a_shorter(tmp_path):
+    for steps, lr, score in [(1000, 0.1, 1.0), (1000, 0.2, 2.0), (2000, 0.1, 9.0)]:
+        trial = spec(steps=steps, lr=lr)
+        write(tmp_path / "runs", trial, level(trial, score))
+    found = {(trial.config["steps"], trial.config["lr"]) for trial in select(tmp_path / "runs")}
+    assert found == {(1000, 0.2), (2000, 0.1)}
+
+
+def test_an_unfinished_sweep_says_what_the_choice_lacks(tmp_path, capsys):
+    def score(config):
+        lagging = (config["lr"], config["env"]) == (1e-3, ASTERIX)
+        return None if config["agent"] == "adaptive_q" or lagging else peaked(config)
+
+    trials = select(sweep(tmp_path / "runs", TUNING, score))
+    assert {(trial.variant, trial.config["env"]) for trial in trials} == {("c51", BREAKOUT), ("c51", ASTERIX)}
+    said = "\n".join(warnings(capsys))
+    assert "aq: no run has a final score" in said
+    assert "c51: ranked on only 1 of 2 games" in said
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--seeds", "0"], "--seeds"), (["--per", "epz"], "Did you mean 'eps'"), ([], "holds something else")],
+)
+def test_bad_input_is_refused_and_loses_nothing(tmp_path, capsys, options, message):
+    write(tmp_path / "runs", spec("adaptive_q"), level(spec(), 1.0))
+    out = tmp_path / "mine.yaml"
+    out.write_text("mine")
+    assert main(["select", str(tmp_path / "runs"), "--out", str(out), *options]) == 2
+    assert message in capsys.readouterr().err
+    assert out.read_text() == "mine"
+
+
+def test_a_folder_with_no_score_is_refused(tmp_path, capsys):
+    assert main(["select", str(sweep(tmp_path / "runs", TUNING, lambda config: None))]) == 2
+    assert "has a final score yet" in capsys.readouterr().err
