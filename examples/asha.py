@@ -3,13 +3,16 @@
 python examples/asha.py runs/asha [STEPS]
 """
 
-import sys
+from argparse import ArgumentParser
 
 import streamrl
 from streamrl.sweep.connection import connected
 
-out = sys.argv[1]
-steps = int(sys.argv[2]) if len(sys.argv) > 2 else 200_000
+parser = ArgumentParser(description=__doc__)
+parser.add_argument("out", help="the run folder")
+parser.add_argument("steps", nargs="?", type=int, default=200_000)
+args = parser.parse_args()
+out, steps = args.out, args.steps
 
 # A private Ray that makes no outside connection. A Ray that you start yourself works too.
 with connected() as temp:

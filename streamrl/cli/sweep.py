@@ -74,8 +74,11 @@ def _run(args: Namespace, stop: Stop) -> int:
     if states.total() < len(specs):
         say(f"Stopped with {_tally(states, len(specs))}. {RESUME}")
         return STOPPED
-    _print_ranking(folder)
+    if missing:  # ranking reads every episode, which is too slow for a command that has nothing to do
+        _print_ranking(folder)
     say(f"Finished with {_tally(states, len(specs))}.")
+    if not missing:
+        say(f"`streamrl report {args.out} --out REPORT` ranks and draws them.")
     if states["failed"]:
         say(f"`streamrl status {args.out}` shows the errors. The same command tries those trials again.")
     return 1 if states["failed"] else 0

@@ -41,8 +41,9 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = True) -> Non
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
-    """None for a file that is missing or cut short."""
+    """None for a file that is missing, cut short or emptied."""
     try:
-        return json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
+    return content if content and isinstance(content, dict) else None

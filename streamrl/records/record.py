@@ -89,8 +89,12 @@ def read_record(path: Path, running: bool) -> TrialRecord | None:
             stored |= {"state": "interrupted", "error": f"{RECORD} is damaged"}
     state = stored.get("state", "pending")
     if state in ("done", "diverged"):
-        if damaged := _cut_short(path, stored["committed"]):
-            stored |= {"state": "interrupted", "checkpoint_step": 0, "error": f"{damaged} is cut short"}
+        if damaged := _resized(path, stored["committed"]):
+            stored |= {
+                "state": "interrupted",
+                "checkpoint_step": 0,
+                "error": f"{damaged} is cut short or edited",
+            }
     elif running:
         stored["state"] = "running"
     elif state == "running":
@@ -98,10 +102,10 @@ def read_record(path: Path, running: bool) -> TrialRecord | None:
     return TrialRecord(path, **{name: stored[name] for name in _STORED if name in stored})
 
 
-def _cut_short(path: Path, committed: dict[str, int]) -> str | None:
+def _resized(path: Path, committed: dict[str, int]) -> str | None:
     for name, size in committed.items():
         try:
-            if (path / name).stat().st_size < size:
+            if (path / name).stat().st_size != size:
                 return name
         except FileNotFoundError:
             return name

@@ -14,7 +14,8 @@ from streamrl.records.record import RECORD, TrialRecord
 # A checkpoint carries this much of each table's end, so a table that is cut short costs no training.
 TAIL_BYTES = 8 << 20
 
-Snapshot = dict[str, tuple[int, bytes]]  # file name -> an offset, and the compressed bytes from there on
+# file name -> an offset, a checksum of the bytes just before it, and the compressed bytes from there on
+Snapshot = dict[str, tuple[int, int, bytes]]
 
 
 class TrialWriter:
@@ -63,13 +64,22 @@ class TrialWriter:
         """What `rewind` needs to bring the tables back to where they are now."""
         snapshot = {}
         for name, size in self._sync().items():
+            offset = max(0, size - TAIL_BYTES)
             with (self.path / name).open("rb") as file:
-                snapshot[name] = (file.seek(max(0, size - TAIL_BYTES)), zlib.compress(file.read(), level=1))
+                file.seek(offset)
+                snapshot[name] = (offset, self._seam(name, offset), zlib.compress(file.read(), level=1))
         return snapshot
 
     def can_rewind(self, snapshot: Snapshot) -> bool:
-        sizes = self._sync()
-        return all(sizes.get(name, 0) >= offset for name, (offset, _) in snapshot.items())
+        return all(self._seam(name, offset) == seam for name, (offset, seam, _) in snapshot.items())
+
+    def _seam(self, name: str, offset: int) -> int:
+        """Changes if a table has been cut before `offset`, or its rows have shifted."""
+        try:
+            with (self.path / name).open("rb") as file:
+                return zlib.crc32(file.read(offset - file.seek(max(0, offset - 4096))))
+        except FileNotFoundError:
+            return zlib.crc32(b"")
 
     def rewind(self, snapshot: Snapshot) -> None:
         """Drops the rows written since the snapshot, and mends the ones before it."""
@@ -78,7 +88,7 @@ class TrialWriter:
             if path.name not in snapshot:
                 path.unlink(missing_ok=True)
                 continue
-            offset, tail = snapshot[path.name]
+            offset, _, tail = snapshot[path.name]
             # Written in place, so that a reader never finds committed rows missing.
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
                 file.seek(offset)

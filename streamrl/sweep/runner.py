@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -131,11 +131,9 @@ def run_queue(
             feed.stopping = True
             internal_kv._internal_kv_put(_stop_key(), b"")
         show()
-        try:
-            fitting.result(POLL_SECONDS)
+        if wait([fitting], POLL_SECONDS).done:
+            fitting.result()
             return
-        except TimeoutError:
-            pass
 
 
 def _stop_key() -> str:

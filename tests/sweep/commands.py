@@ -33,7 +33,8 @@ def trials(out):
 def outcome(record):
     """What must be the same, bit for bit, however a trial was run."""
     weights = [tensor.numpy().tobytes() for tensor in load_final(record.path)["network"].values()]
-    return record.state, record.csv("episodes"), record.csv("evaluations"), weights
+    telemetry = record.table("telemetry").drop(columns="steps_per_second").to_csv()
+    return record.state, record.csv("episodes"), record.csv("evaluations"), telemetry, weights
 
 
 def outcome_alone(record, out):

@@ -75,6 +75,7 @@ def test_two_sweeps_share_a_node_and_a_folder_and_ending_one_spares_the_other(tm
     out = tmp_path / "run"
     odd = tmp_path / ("a long, odd scratch folder " * 5)
     odd.mkdir()
+    (odd / "ray").touch()  # where Ray would put its own folder; not even root can write below a file
     env = os.environ | ONE_CORE | {"TMPDIR": str(odd), "RAY_ADDRESS": "127.0.0.1:6379"}
     words = ("sweep", space, "steps=1e9", "seeds=2", "--out", out)
 

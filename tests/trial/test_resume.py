@@ -106,6 +106,16 @@ def test_a_finished_trial_is_mended_without_training(folder, expected, learner, 
     assert result(run(folder, SPEC)) == expected
 
 
+@pytest.mark.parametrize(("reach", "attempts"), [(1000, 1), (10, 2)])
+def test_a_table_that_an_editor_saved_again_is_never_misread(folder, expected, monkeypatch, reach, attempts):
+    monkeypatch.setattr(writer, "TAIL_BYTES", reach)
+    table = run(folder, SPEC).path / "episodes.csv"
+    table.write_bytes(table.read_bytes().replace(b"\n", b"\r\n"))
+    assert "edited" in folder.trial(SPEC.id).error
+    record = run(folder, SPEC)
+    assert result(record) == expected and len(record.attempts) == attempts
+
+
 def test_a_table_cut_beyond_a_checkpoints_reach_starts_the_trial_again(folder, expected, monkeypatch):
     monkeypatch.setattr(writer, "TAIL_BYTES", 10)
     os.truncate(run(folder, SPEC, until=60).path / "episodes.csv", 20)
