@@ -18,7 +18,7 @@ from typing import Any
 
 from streamrl.errors import BadInput, unknown
 
-_REFERENCE = re.compile(r"(?:gym/)?(?P<file>.+\.py):(?P<name>\w+)(?:@(?P<digest>[0-9a-f]{12}))?")
+_REFERENCE = re.compile(r"(?:gym/)?(?P<file>.+\.py):(?P<name>\w+)(?:@(?P<digest>[0-9a-f]{12}))?", re.DOTALL)
 
 _sources: dict[str, tuple[Path, bytes]] = {}
 _folders: list[Path] = []
