@@ -61,7 +61,7 @@ def read_scores(path: Path, minatar_beside: bool = False) -> list[Configuration]
     runs: dict[tuple[str, str, str], list[Run]] = {}
     for row, score in zip(rows, scores, strict=True):
         where = f"{path}, line {row.line}"
-        first = spellings.setdefault(row.agent.casefold(), row)
+        first = spellings.setdefault(unicodedata.normalize("NFKC", row.agent).casefold().rstrip("."), row)
         if first.agent != row.agent:
             raise BadInput(f"{where}: agent '{row.agent}' is spelled '{first.agent}' on line {first.line}")
         try:
@@ -114,7 +114,10 @@ def _rows(path: Path) -> tuple[list[_Row], str]:
                     f"{path}, line {line} has no {name}; every row under the header must be one run"
                 )
         plain = {name: unicodedata.normalize("NFKC", getattr(row, name)) for name in ("game", "run", "score")}
-        rows.append(_Row(line, " ".join(row.agent.split()), protocol=row.protocol, **plain))
+        agent = " ".join(unicodedata.normalize("NFC", row.agent).split())
+        if any(unicodedata.category(letter) == "Cc" for letter in agent):
+            raise BadInput(f"{path}, line {line}: agent {agent!r} has a control character")
+        rows.append(_Row(line, agent, protocol=row.protocol, **plain))
     if not rows:
         raise BadInput(f"{path} has no rows under its header")
     return rows, delimiter

@@ -60,6 +60,8 @@ def test_a_file_as_it_is_really_saved(tmp_path, text):
         (PLAIN + "DQN,Pongg,0,1", "line 4: unknown game 'Pongg'. Did you mean 'Pong'"),
         (PLAIN + "DQN,ms pacman,1.0,3", "line 4: run 1 of DQN on MsPacman is repeated from line 3"),
         (PLAIN + "dqn,Pong,0,3", "'dqn' is spelled 'DQN' on line 2"),
+        (PLAIN + "ＤＱＮ.,Pong,0,3", "is spelled 'DQN' on line 2"),
+        (PLAIN + "DQN\0,Pong,0,3", "line 4: agent .* has a control character"),
         (PLAIN + "DQN,Pong,0,inf", "score 'inf' is not a finite number"),
         (PLAIN + "DQN,Pong,0,1e999", "not a finite number"),
         (PLAIN + "DQN,Pong,0,3,5", "line 4 has more cells"),
