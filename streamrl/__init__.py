@@ -10,7 +10,7 @@ _PUBLIC = {
     "Rule": "streamrl.streaming.rules",
     "Trainable": "streamrl.sweep.trainable",
     "load_final": "streamrl.trial.final",
-    "make_agent": "streamrl.streaming.agent",
+    "make_agent": "streamrl.streaming.interface",
     "setting": "streamrl.settings.fields",
 }
 __all__ = list(_PUBLIC)

@@ -14,7 +14,7 @@ from typing import Any
 from streamrl.records import TrialRecord
 
 _DISTRIBUTIONS = ("streamrl", "torch", "numpy", "numba", "gymnasium", "ale-py", "minatar", "envpool")
-_TRAINING_CODE = ("trial", "streaming", "batched", "envs")
+_TRAINING_CODE = ("trial", "streaming", "batched", "envs", "jit")
 
 
 @cache

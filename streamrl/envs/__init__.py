@@ -1,0 +1,1 @@
+"""Environments: single ones for streaming agents, pooled ones for PPO and DQN."""

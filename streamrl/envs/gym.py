@@ -1,0 +1,53 @@
+"""Any Gymnasium environment with discrete actions."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from streamrl.envs.game import Game
+from streamrl.settings.gym_envs import make_gym
+
+_DEFAULT_IMAGES = ((10, 10), (84, 84))
+
+
+class Gym(Game):
+    """Images keep their shape if a default network takes their size, or with `any_image`. The rest is flattened."""
+
+    can_save = False
+
+    def __init__(self, env: str, seed: int, any_image: bool = False) -> None:
+        self._env: Any = make_gym(env)
+        self._seed: int | None = seed
+        self._space = space = self._env.observation_space
+        self._first_action, self.num_actions = (
+            int(self._env.action_space.start),
+            int(self._env.action_space.n),
+        )
+        self.protocol = {"library": "gymnasium", "version": gymnasium.__version__}
+        self.shape = (gymnasium.spaces.flatdim(space),)
+        self._frame_shape: tuple[int, ...] = (1, *self.shape, 1)
+        if isinstance(space, gymnasium.spaces.Box) and len(space.shape) in (2, 3):
+            given = (1, *space.shape)[-3:]
+            channels_last = given[1:] not in _DEFAULT_IMAGES and (
+                given[2] < given[0] or given[:2] in _DEFAULT_IMAGES
+            )
+            image = (given[2], *given[:2]) if channels_last else given
+            if any_image or image[1:] in _DEFAULT_IMAGES:
+                self.shape = image
+                self._frame_shape = given if channels_last else self._frame_shape
+
+    def reset(self) -> np.ndarray:
+        obs, self._seed = self._env.reset(seed=self._seed)[0], None
+        return self._frame(obs)
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool]:
+        obs, reward, terminated, truncated, _ = self._env.step(self._first_action + action)
+        self.timed_out = bool(truncated)
+        return self._frame(obs), float(reward), bool(terminated)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _frame(self, obs: Any) -> np.ndarray:
+        return np.asarray(gymnasium.spaces.flatten(self._space, obs), np.float64).reshape(self._frame_shape)

@@ -1,0 +1,64 @@
+"""The five games of the `minatar` package, with its default sticky actions and ramping."""
+
+import runpy
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamrl.envs.game import Game
+
+STICKY_ACTIONS = 0.1
+
+
+class MinAtar(Game):
+    def __init__(self, env: str, seed: int) -> None:
+        self._game = _rules(env.partition("/")[2])(ramping=True)
+        self._random = self._game.random = np.random.RandomState(divmod(seed, 2**32))
+        self._actions, self._last_action = self._game.minimal_action_set(), 0
+        height, width, channels = self._game.state_shape()
+        self.shape, self.num_actions = (channels, height, width), len(self._actions)
+        self.protocol = {"library": "minatar", "version": _version(), "sticky_actions": STICKY_ACTIONS}
+
+    def reset(self) -> np.ndarray:
+        self._game.reset()
+        return self._game.state()
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool]:
+        if self._random.random_sample() >= STICKY_ACTIONS:
+            self._last_action = self._actions[action]
+        reward, over = self._game.act(self._last_action)
+        return self._game.state(), float(reward), over
+
+    def state(self) -> dict[str, Any]:
+        game = {name: _plain(value) for name, value in vars(self._game).items() if name != "random"}
+        kind, key, *rest = self._random.get_state()
+        return {"game": game, "random": (kind, key.tolist(), *rest), "last_action": self._last_action}  # type: ignore[attr-defined]
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, value in state["game"].items():
+            is_array = isinstance(getattr(self._game, name, None), np.ndarray)
+            setattr(self._game, name, np.array(value) if is_array else _plain(value))
+        self._random.set_state(state["random"])
+        self._last_action = state["last_action"]
+
+
+@cache
+def _rules(game: str) -> Any:
+    """The game's own file alone: `import minatar` would load matplotlib, seaborn and pandas into each worker."""
+    package: Any = find_spec("minatar")
+    return runpy.run_path(str(Path(package.origin).parent / "environments" / f"{game}.py"))["Env"]
+
+
+@cache
+def _version() -> str:
+    return version("minatar")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

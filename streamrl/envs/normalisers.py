@@ -1,0 +1,81 @@
+"""Running normalisation of observations and rewards, as in Elsayed et al. (2024)."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from streamrl.jit.compiler import kernel
+
+_EPS = 1e-8
+
+
+class ObservationNormaliser:
+    """(x - mean) / √(var + 1e-8), by the mean and sample variance of each element, this frame included."""
+
+    def __init__(self, shape: tuple[int, ...], enabled: bool = True) -> None:
+        self._shape, self._enabled, self._count = shape, enabled, 0
+        self._memory = np.zeros((3, math.prod(shape)))  # the mean, the sum of squared deviations, the frame
+        self._kernel: Any = None
+
+    def __call__(self, frame: np.ndarray, out: np.ndarray) -> None:
+        """`frame` has its channels last. The float32 vector `out` gets them first."""
+        if self._kernel is None:
+            self._kernel = kernel(_standardise, frame, self._memory, 0, out)
+        self._count += self._enabled
+        self._kernel(frame, self._memory, self._count, out)
+
+    def state(self) -> dict[str, Any]:
+        mean, squares = (torch.tensor(row).view(self._shape) for row in self._memory[:2])
+        return {"count": self._count, "mean": mean, "squares": squares}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._count = state["count"]
+        self._memory[:2] = [state[name].numpy().ravel() for name in ("mean", "squares")]
+
+
+def _standardise(frame: np.ndarray, memory: np.ndarray, count: int, out: np.ndarray) -> None:
+    mean, squares, x = memory[0], memory[1], memory[2]
+    pixels, channels = frame.shape[0] * frame.shape[1], frame.shape[2]
+    flat = frame.reshape(pixels * channels)
+    for c in range(channels):
+        plane, source = x[c * pixels :], flat[c:]
+        for i in range(pixels):
+            plane[i] = source[np.uint64(i * channels)]
+    if count == 0:
+        for i in range(len(x)):
+            out[i] = x[i]
+        return
+    share, unbiased = 1 / count, 1 / max(count - 1, 1)  # the first frame is its own mean, and gives zeros
+    for i in range(len(x)):  # Welford's method
+        deviation = x[i] - mean[i]
+        mean[i] += deviation * share
+        squares[i] += deviation * (x[i] - mean[i])
+        out[i] = (x[i] - mean[i]) / math.sqrt(squares[i] * unbiased + _EPS)
+
+
+class RewardScaler:
+    """r / √(var(u) + 1e-8), where u ← γu(1 - done) + r."""
+
+    def __init__(self, gamma: float) -> None:
+        self._gamma = gamma
+        self._count, self._trace, self._mean, self._squares = 0, 0.0, 0.0, 0.0
+
+    def __call__(self, reward: float, done: bool) -> float:
+        self._trace = u = reward if done else self._gamma * self._trace + reward
+        self._count += 1
+        deviation = u - self._mean
+        self._mean += deviation / self._count
+        self._squares += deviation * (u - self._mean)
+        return reward / math.sqrt((self._squares / (self._count - 1) if self._count > 1 else 1.0) + _EPS)
+
+    def end_episode(self) -> None:
+        self._trace = 0.0
+
+    def state(self) -> dict[str, Any]:
+        return {"count": self._count, "trace": self._trace, "mean": self._mean, "squares": self._squares}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._count, self._trace = state["count"], state["trace"]
+        self._mean, self._squares = state["mean"], state["squares"]

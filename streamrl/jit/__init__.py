@@ -1,0 +1,1 @@
+"""What kernels are made of: Numba's compiler and cache, vector arithmetic and raw memory."""

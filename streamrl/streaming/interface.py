@@ -1,0 +1,140 @@
+"""Streaming agents for use in anyone's own loop."""
+
+import dataclasses
+import math
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import nn
+
+from streamrl.errors import BadInput, unknown
+from streamrl.jit.compiler import kernel
+from streamrl.settings import streaming, user_code
+from streamrl.settings.agents import rule_settings, settings_class
+from streamrl.settings.resolution import complete
+from streamrl.streaming.agent import StreamingAgent
+from streamrl.streaming.fused import FusedModel
+from streamrl.streaming.model import Slot
+from streamrl.streaming.networks import Shape
+
+_FAMILY_BY_IMAGE: dict[Shape, str] = {(10, 10): "minatar", (84, 84): "atari"}
+_NOT_FINITE, _SAME, _CHANGED = -1, 0, 1
+
+
+def make_agent(agent: Any, observation_shape: Shape, num_actions: int, **settings: Any) -> "Agent":
+    """`agent` is a name or a subclass of `Rule`. The observation's shape decides the defaults."""
+    shape = tuple(operator.index(side) for side in observation_shape)
+    if not shape or min(shape) < 1 or operator.index(num_actions) < 1:
+        raise BadInput(f"observation_shape and num_actions must be positive, not {shape} and {num_actions}")
+    if isinstance(agent, str) and agent not in streaming.AGENTS and not user_code.is_reference(agent):
+        raise unknown("streaming agent", agent, streaming.AGENTS)
+    cls = settings_class(agent) if isinstance(agent, str) else rule_settings(agent)
+    objects = {"agent": agent} | (
+        {"network": settings.pop("network")} if callable(settings.get("network")) else {}
+    )
+    family = _FAMILY_BY_IMAGE.get(shape[1:], "gym")
+    config = complete(cls, settings | {"agent": getattr(agent, "__name__", agent)}, family)
+    return Agent(dataclasses.replace(cls(**config), **objects), family, shape, int(num_actions))  # type: ignore[arg-type]
+
+
+class Agent:
+    """Observations are normalised float32, channels first. An agent can be copied and pickled."""
+
+    def __init__(self, settings: Any, family: str, shape: Shape, num_actions: int) -> None:
+        self.settings, self._arguments, self._shape = settings, (settings, family, shape, num_actions), shape
+        self._core = StreamingAgent(*self._arguments)
+        self._place = kernel(_place, self._core.model.now.obs, self._core.model.now.obs)
+        self._shared = (
+            False  # once the caller holds the network, its weights may change between any two calls
+        )
+        self._core.look()
+
+    @property
+    def network(self) -> nn.Module:
+        self._shared = True
+        return self._core.model.network
+
+    @property
+    def fused(self) -> bool:
+        """Whether the network runs on the fast path, rather than through autograd."""
+        return isinstance(self._core.model, FusedModel)
+
+    @property
+    def diverged(self) -> bool:
+        return self._core.diverged
+
+    def q_values(self, obs: ArrayLike) -> np.ndarray:
+        self._look(obs)
+        return self._core.objective.q.copy()
+
+    def act(self, obs: ArrayLike) -> int:
+        """Explores on the schedule of `explore_steps`, which counts calls to `learn`."""
+        self._look(obs)
+        return self._core.choose()
+
+    def learn(
+        self,
+        obs: ArrayLike,
+        action: int,
+        reward: float,
+        next_obs: ArrayLike,
+        terminated: bool,
+        truncated: bool = False,
+    ) -> float:
+        """One update. Returns the TD error."""
+        core, action, reward = self._core, operator.index(action), float(reward)
+        if not 0 <= action < core.num_actions:
+            raise BadInput(f"action must be from 0 to {core.num_actions - 1}, not {action}")
+        if not math.isfinite(reward):
+            raise BadInput(f"reward must be finite, not {reward}")
+        self._write("next_obs", next_obs, core.model.next)
+        self._look(obs)
+        delta = core.update(action, reward, terminated, truncated)
+        if core.diverged:
+            warnings.warn(
+                "the agent has diverged: its values are no longer finite", RuntimeWarning, stacklevel=2
+            )
+        return delta
+
+    def telemetry(self) -> dict[str, float]:
+        """Of the updates since the last call."""
+        return self._core.optimiser.telemetry()
+
+    def __reduce__(self) -> tuple:
+        self._core.model.adopt()
+        return Agent, self._arguments, self._core.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._core.restore(state)
+
+    def _look(self, obs: ArrayLike) -> None:
+        changed = self._write("obs", obs, self._core.model.now)
+        if self._shared:
+            self._core.model.adopt()
+        if changed or self._shared:
+            self._core.look()
+
+    def _write(self, name: str, obs: ArrayLike, slot: Slot) -> bool:
+        values = np.asarray(obs, np.float32)
+        if values.shape != self._shape:
+            raise BadInput(f"{name} must have shape {self._shape}, not {values.shape}")
+        outcome = self._place(values.ravel(), slot.obs)
+        if outcome == _NOT_FINITE:
+            raise BadInput(f"{name} must be finite")
+        return outcome == _CHANGED
+
+
+def _place(source: np.ndarray, target: np.ndarray) -> int:
+    finite = same = True
+    for i in range(len(source)):
+        finite &= abs(source[i]) < math.inf
+        same &= source[i] == target[i]
+    if not finite:
+        return _NOT_FINITE
+    if not same:
+        for i in range(len(source)):
+            target[i] = source[i]
+    return _SAME if same else _CHANGED
