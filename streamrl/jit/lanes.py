@@ -192,7 +192,9 @@ for _name, _relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==
     _define(2, partial(_compare, _relation), getattr(operator, _name))
 
 
-@overload(np.clip)
-def _clip_a_scalar(a: Any, a_min: Any, a_max: Any) -> Any:
-    if all(isinstance(operand, _SCALARS) for operand in (a, a_min, a_max)):
-        return lambda a, a_min, a_max: min(max(a, a_min), a_max)
+@overload(np.clip, jit_options={"forceinline": True})
+def _clip_a_scalar(x: Any, low: Any, high: Any) -> Any:
+    def clip(x: Any, low: Any, high: Any) -> Any:
+        return min(max(x, low), high)
+
+    return clip if all(isinstance(operand, _SCALARS) for operand in (x, low, high)) else None
