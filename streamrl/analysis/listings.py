@@ -34,7 +34,9 @@ def aggregates(benchmark: Benchmark) -> Table:
         return estimate.point if estimate and not benchmark.has_interval(c) else estimate
 
     rows = [[c.label, *(cell(c, name) for name in names)] for c in benchmark.ranked]
-    caption = f"{benchmark.scale.name}, best IQM first, with 95% stratified bootstrap intervals."
+    intervals = any(map(benchmark.has_interval, benchmark.ranked))
+    caption = f"{benchmark.scale.name}, best IQM first"
+    caption += ", with 95% stratified bootstrap intervals." if intervals else "."
     return Table("aggregates", caption, ["Configuration", *(METRICS[name] for name in names)], rows)
 
 
@@ -117,7 +119,10 @@ def settings(configurations: Sequence[Configuration], brief: bool = False) -> Ta
     shown = [c for c in configurations if c.settings]
     keys = list(dict.fromkeys(key for c in shown for key in c.settings))
     caption = "Resolved settings."
-    if brief and len(shown) > 1:
+    if brief and len(shown) == 1:
+        row = [shown[0].label, pairs_text(shown[0].settings, keys, ", ")]
+        return Table("settings", caption, ["Configuration", "Settings"], [row])
+    if brief:
         common = [key for key in keys if len({c.settings.get(key) for c in shown}) == 1]
         if 0 < len(common) < len(keys):
             caption = f"Settings that differ. All have {pairs_text(shown[0].settings, common, ', ')}."

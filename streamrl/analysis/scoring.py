@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,14 @@ def random_policy(records: Sequence[TrialRecord]) -> pd.DataFrame:
     return pd.concat(played) if played else pd.DataFrame({"return": [], "achievements": []})
 
 
-def score_run(record: TrialRecord, random_episodes: Callable[[], pd.DataFrame]) -> Run:
+def score_runs(records: Sequence[TrialRecord], random_on: Callable[[str], pd.DataFrame]) -> list[Run]:
+    """One configuration's runs. Until one is done, their curves cover only the steps reached so far."""
+    is_early = all(r.state != "done" for r in records) and any(r.step and not r.finished for r in records)
+    span = max(record.step for record in records) if is_early else 0
+    return [_run(record, partial(random_on, str(record.config["env"])), span) for record in records]
+
+
+def _run(record: TrialRecord, random_episodes: Callable[[], pd.DataFrame], span: int) -> Run:
     outcome = _OUTCOMES.get(record.state, "short" if record.step else "missing")
     error = (record.error or "").partition("\n")[0] if outcome == "failed" else ""
     env, seed = str(record.config["env"]), int(record.config["seed"])
@@ -44,7 +52,7 @@ def score_run(record: TrialRecord, random_episodes: Callable[[], pd.DataFrame]) 
         return run
     try:
         random = random_episodes()["return"].mean() if outcome == "diverged" else math.nan
-        curves, score = curves_and_score(record, random)
+        curves, score = curves_and_score(record, random, span)
         profile = _mean_profile(record.table("profile")) if is_batched(record.config) else None
         has_achievements = family(env) == "craftax" and not math.isnan(score)
         achievements = _achievements(record, random_episodes) if has_achievements else None

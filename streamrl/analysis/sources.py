@@ -3,14 +3,14 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.labels import assign_labels, grouped, without_digest
 from streamrl.analysis.results import Configuration
 from streamrl.analysis.score_csv import read_scores
-from streamrl.analysis.scoring import random_policy, score_run
+from streamrl.analysis.scoring import random_policy, score_runs
 from streamrl.errors import BadInput
 from streamrl.games import family
 from streamrl.records import RunFolder, TrialRecord
@@ -65,7 +65,7 @@ def _configurations(records: Sequence[TrialRecord], progress: Progress) -> list[
     return [
         Configuration(
             method=method_of(max(group, key=lambda record: record.variant)),
-            runs=[score_run(record, partial(random_episodes, record.config["env"])) for record in group],
+            runs=score_runs(group, random_episodes),
             sources=sorted({record.path.resolve().parents[1].name for record in group}),
             protocol=next((record.protocol for record in group if record.protocol), {}),
             settings=_settings(group[0]),

@@ -15,7 +15,7 @@ from streamrl.settings import Config
 if TYPE_CHECKING:
     import pandas as pd
 
-_WINDOWS = (50, 20, 10)  # the last of ten windows is the last tenth
+_WINDOWS = (50, 20, 10)
 
 
 class Curve(NamedTuple):
@@ -27,18 +27,19 @@ def is_evaluated(config: Config) -> bool:
     return 0 < int(config.get("eval_every", 0)) <= int(config.get("steps", 0))
 
 
-def curves_and_score(record: TrialRecord, random: float) -> tuple[tuple[Curve, ...], float]:
+def curves_and_score(record: TrialRecord, random: float, span: int = 0) -> tuple[tuple[Curve, ...], float]:
     """One history at several resolutions, the finest first, and the score (NaN where there is none).
 
-    `random` is a random policy's return.
+    `random` is a random policy's return. Training curves cover `span` steps, or else the trial's.
     """
     if is_evaluated(record.config):
         curve, score = _from_evaluations(record, random)
         curves: tuple[Curve, ...] = (curve,)
     else:
         at, returns = _finite(record.table("episodes"))
-        curves = tuple(_from_training(record, at, returns, windows, random) for windows in _WINDOWS)
-        score = curves[-1].returns[-1]
+        steps = int(record.config["steps"])
+        curves = tuple(_from_training(record, at, returns, span or steps, n, random) for n in _WINDOWS)
+        score = _from_training(record, at, returns, steps, 10, random).returns[-1]
     return curves, float(score) if record.finished else math.nan
 
 
@@ -54,9 +55,8 @@ def blend(observed: np.ndarray, alive: np.ndarray, random: float | np.ndarray) -
 
 
 def _from_training(
-    record: TrialRecord, at: np.ndarray, returns: np.ndarray, windows: int, random: float
+    record: TrialRecord, at: np.ndarray, returns: np.ndarray, steps: int, windows: int, random: float
 ) -> Curve:
-    steps = int(record.config["steps"])
     ends = steps * np.arange(1, windows + 1) / windows
     means = blend(_window_means(at, returns, ends), share_alive(record, ends, steps / windows), random)
     return Curve(ends, means if record.finished else np.where(ends <= record.step, means, np.nan))

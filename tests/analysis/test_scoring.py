@@ -81,8 +81,17 @@ def test_runs_that_did_not_finish_have_curves_but_no_score(tmp_path):
         ("missing", ""),
     ]
     assert all(math.isnan(run.score) for run in found)
-    steps, returns = found[1].curves[0]
-    assert np.isnan(returns).tolist() == (steps > 950).tolist()
+    assert found[1].curves[0].returns.tolist() == [8] * 50
+
+
+def test_curves_cover_the_steps_reached_until_a_run_is_done(tmp_path):
+    write(tmp_path, spec(), [(step, float(step)) for step in range(1, 51)], "interrupted", 50)
+    write(tmp_path, spec(seed=1), [(1, 9.0)], "diverged", 10)
+    short, diverged = runs(tmp_path)
+    assert short.curves[0].steps.tolist() == short.curves[0].returns.tolist() == list(range(1, 51))
+    assert diverged.score == RANDOM
+    write(tmp_path, spec(seed=2), level(spec(), 8.0))
+    np.testing.assert_array_equal(runs(tmp_path)[0].curves[0].returns, [10.5, 30.5] + [np.nan] * 48)
 
 
 def test_a_window_with_no_episode_is_a_gap_and_not_a_zero(tmp_path):

@@ -1,7 +1,7 @@
 """Learning curves: over all games, and game by game."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,18 +23,20 @@ def learning_curves(benchmark: Benchmark) -> Iterator[Plot]:
     if not curves.compared:
         return
     source = f"Returns are from {' and '.join(sorted({scored_by(c) for c in curves.steps}))}."
-    bands = {c: curves.aggregate(c) for c in curves.compared}
+    reached = max(steps[-1] for steps in curves.steps.values())
     if len(curves.all_games) > 1:
+        bands = {c: curves.aggregate(c) for c in curves.compared}
         figure, (ax,) = panels(1, 1, (5.2, 2.5))
         for c, band in bands.items():
             _draw(ax, band, line_style(benchmark, c))
-        _step_axis(ax, max(c.steps for c in bands), ticks=5)
+        _step_axis(ax, reached, ticks=5)
         ax.set(xlabel="Agent steps", ylabel=f"{benchmark.scale.name} (IQM)")
         legend_above(figure, benchmark, curves.compared)
         games = (
             listed(map(title, curves.games)) if len(curves.games) <= 5 else counted(len(curves.games), "game")
         )
-        caption = f"IQM over {games}, with pointwise 95% stratified bootstrap intervals. {source}"
+        shading = ", with pointwise 95% stratified bootstrap intervals" if _is_shaded(bands.values()) else ""
+        caption = f"IQM over {games}{shading}. {source}"
         if any(np.isnan(band.centre).any() for band in bands.values()):
             caption += " A gap is a window in which some game has no finished episode."
         yield Plot("curves", figure, caption)
@@ -48,12 +50,12 @@ def learning_curves(benchmark: Benchmark) -> Iterator[Plot]:
             else (WIDTH / 2, 2.2 if len(page) <= 4 else 1.3 if is_dense else 1.75)
         )
         figure, axes = panels(len(page), 5 if is_dense else 3, size)
-        has_gap = False
+        drawn = []
         for ax, env in zip(axes, map(str, page), strict=True):
             for c, band in curves.on_game(env).items():
                 _draw(ax, band, line_style(benchmark, c) | ({"linewidth": 0.8} if is_dense else {}))
-                has_gap |= bool(np.isnan(band.centre).any())
-            _step_axis(ax, max(c.steps for c in curves.steps), ticks=2 if is_dense else 4)
+                drawn.append(band)
+            _step_axis(ax, reached, ticks=2 if is_dense else 4)
             ax.set_title(wrapped(title(env), 32), fontsize=7.5 if is_dense else None, y=1)
             ax.yaxis.set_major_locator(MaxNLocator(4 if is_dense else 6, steps=[1, 2, 5, 10]))
             ax.yaxis.set_major_formatter(lambda value, _: _short(value))
@@ -61,10 +63,16 @@ def learning_curves(benchmark: Benchmark) -> Iterator[Plot]:
         figure.supxlabel("Agent steps")
         figure.supylabel("Return")
         legend_above(figure, benchmark, list(curves.steps))
-        caption = f"Raw return on each game: mean and standard error over runs. {source}"
-        caption += " A gap is a window with no finished episode." if has_gap else ""
+        shading = ": mean and standard error over runs" if _is_shaded(drawn) else ""
+        caption = f"Raw return on each game{shading}. {source}"
+        if any(np.isnan(band.centre).any() for band in drawn):
+            caption += " A gap is a window with no finished episode."
         name = "curves" if len(curves.all_games) == 1 else "curves_by_game"
         yield Plot(numbered(name, number), figure, caption)
+
+
+def _is_shaded(bands: Iterable[Band]) -> bool:
+    return any((band.high > band.low).any() for band in bands)
 
 
 def _draw(ax: Axes, band: Band, style: dict[str, Any]) -> None:
@@ -76,7 +84,7 @@ def _draw(ax: Axes, band: Band, style: dict[str, Any]) -> None:
     ax.plot(band.steps, band.centre, **style, **dots)
 
 
-def _step_axis(ax: Axes, steps: int, ticks: int) -> None:
+def _step_axis(ax: Axes, steps: float, ticks: int) -> None:
     ax.set_xlim(0, steps * 1.01)
     ax.xaxis.set_major_locator(MaxNLocator(ticks + 1, steps=[1, 2, 2.5, 5, 10]))
     ax.xaxis.set_major_formatter(lambda value, _: steps_text(value))

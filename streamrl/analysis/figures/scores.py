@@ -137,7 +137,8 @@ def profiles(benchmark: Benchmark) -> Iterator[Plot]:
     ax.set(xlabel=f"{benchmark.scale.name} τ", ylabel="Share of runs above τ", ylim=(-0.02, 1.02))
     ax.margins(x=0)
     legend_above(figure, benchmark, shown)
-    yield Plot("performance_profile", figure, "Performance profiles, with pointwise 95% bootstrap intervals.")
+    shading = ", with pointwise 95% bootstrap intervals" if any(map(benchmark.has_interval, shown)) else ""
+    yield Plot("performance_profile", figure, f"Performance profiles{shading}.")
 
 
 def craftax_achievements(benchmark: Benchmark) -> Iterator[Plot]:

@@ -96,9 +96,9 @@ def _one_setting(ax: Axes, benchmark: Benchmark, sweep: Sweep) -> None:
 
 
 def _ticks(ax: Axes, values: list) -> None:
-    labels = [wrapped(value_text(value), 20) for value in values]
+    labels = [wrapped(value_text(value), 24).replace("_", "_\n", 2) for value in values]
     inches = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-    is_crowded = 0.065 * len(labels) * max(map(len, labels)) > inches
+    is_crowded = 0.065 * len(labels) * max(map(len, "\n".join(labels).split("\n"))) > inches
     slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     ax.set_xticks(range(len(labels)), labels, **slant)
     ax.set_xlim(-0.55, len(labels) - 0.45)
