@@ -66,7 +66,7 @@ def _start_private(temp: Path) -> None:
             log_to_driver=False,
             logging_level=logging.ERROR,
             _memory=max(usable_memory() - _RAY_OWN_BYTES, usable_memory() // 2),
-            _temp_dir=str(temp),
+            _temp_dir=str(temp / "ray"),  # which Ray opens to everyone
             # Tune's workers have an environment of their own, so those started ahead would never be used.
             _system_config={"prestart_worker_first_driver": False, "enable_worker_prestart": False},
         )
