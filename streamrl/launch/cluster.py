@@ -74,7 +74,8 @@ class Cluster:
     def alive(self) -> bool:
         """Whether the head still runs. A lost worker is only reported: its trials move to the other nodes."""
         for name in [name for name, step in self.workers.items() if step.poll() is not None]:
-            say(f"lost {name} (status {self.workers.pop(name).returncode})")
+            del self.workers[name]
+            say(f"lost {name}")
         return self.head.process.poll() is None
 
     def sweeps(self) -> set[psutil.Process]:

@@ -3,6 +3,7 @@
 import fcntl
 import netrc
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -154,8 +155,9 @@ def _gpu(needed: bool) -> str:
         return "none here, and none asked for"
     import torch
 
+    constraints = shlex.quote(str(shipped("cluster") / "v100-constraints.txt"))
     install = (
-        f"for a V100, `pip install -c {shipped('cluster') / 'v100-constraints.txt'} "
+        f"for a V100, `pip install -c {constraints} "
         "--extra-index-url https://download.pytorch.org/whl/cu126 torch`"
     )
     if torch.version.cuda is None:

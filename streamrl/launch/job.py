@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -105,30 +106,41 @@ def _attempt(request: Request, signals: Signals, is_first: bool) -> int | None:
         return None
 
 
+def _requeue_deadline() -> float | None:
+    """Slurm never requeues a job that reaches its limit, so a trial that hangs isn't awaited to the end."""
+    with suppress(BadInput):  # a busy controller is asked again
+        seconds = 0.75 * slurm.seconds_left()
+        say(f"the trials have {seconds:.0f} s to stop")
+        return time.monotonic() + seconds
+    return None
+
+
 def _submit(cluster: Cluster, request: Request, signals: Signals) -> int | None:
     sweep = [sys.executable, "-m", "streamrl", "sweep", *request.words()]
-    command = [
-        *RAY,
-        "job",
-        "submit",
-        f"--address={cluster.head.dashboard}",
-        "--submission-id=sweep",
-        "--",
-        *sweep,
-    ]
-    client = spawn(command, env=cluster.head.environment | {"PYTHONUNBUFFERED": "1"})
+    options = [f"--address={cluster.head.dashboard}", "--submission-id=sweep", "--log-color=false"]
+    command = [*RAY, "job", "submit", *options, "--", *sweep]
+    # TERM ends Ray's dashboard, and the client's traceback at that would make a clean stop look like a crash.
+    with cluster.head.log.open("ab") as errors:
+        client = spawn(command, env=cluster.head.environment | {"PYTHONUNBUFFERED": "1"}, stderr=errors)
+    deadline = None
     while cluster.alive():
         if signals.received:
             cluster.warn_sweeps()
             # The sweep has yet to start, or Slurm is about to kill this job: the next allocation will tell.
             if not cluster.sweeps() and (signals.ended_by_slurm or not cluster.warned):
                 return None
+        if signals.received and not signals.ended_by_slurm:
+            deadline = deadline or _requeue_deadline()
+            if deadline and time.monotonic() > deadline:
+                say("the sweep hasn't stopped in time; its trials keep their last checkpoints")
+                return None
         if client.poll() is not None:
             # The client's own status is only 0 or 1, and it can lose its connection while the sweep goes on.
             job = cluster.get("/api/jobs/sweep")
             if job and job["status"] in ("SUCCEEDED", "FAILED", "STOPPED"):
                 return job["driver_exit_code"]
-            if not job and not cluster.sweeps():
+            if not job and not cluster.sweeps() and not signals.ended_by_slurm:
+                say(f"Ray has lost the sweep:\n{cluster.head.last_words()}")
                 return None
         time.sleep(POLL_SECONDS)
     say(f"Ray's head has ended:\n{cluster.head.last_words()}")

@@ -47,22 +47,24 @@ _SETTINGS = {
 # A user's own values of these would point the job at another cluster, or replace its token.
 _FOREIGN = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_HEADERS")
 _PR_SET_CHILD_SUBREAPER = 36
+_RAYS_OWN = "r"  # Ray opens its temp folder to everyone, so that lies inside the private one
 
 
 @dataclass(frozen=True)
 class Node:
     process: subprocess.Popen
     temp: Path
+    log: Path
     environment: dict[str, str]
     dashboard: str
 
     def address(self) -> str | None:
         """Where workers join, once Ray has started."""
-        file = self.temp / "ray_current_cluster"
+        file = self.temp / _RAYS_OWN / "ray_current_cluster"
         return file.read_text() if file.exists() else None
 
     def last_words(self) -> str:
-        return (self.temp / "start.log").read_text(errors="replace")[-4000:]
+        return self.log.read_text(errors="replace")[-4000:]
 
 
 def passes_doctor(arguments: Sequence[str]) -> bool:
@@ -93,11 +95,12 @@ def ray_node(token: str, peers: Sequence[str], head: str | None = None) -> Itera
         environment = _environment(temp, [*peers, *map(socket.gethostbyname, peers), ip])
         role = [f"--address={head}"] if head else _head_options(ip, port)
         command = [*RAY, "start", "--block", *role, *_node_options(ip, temp, is_head=not head)]
-        with (temp / "start.log").open("wb") as log:
+        log = temp / "start.log"
+        with log.open("ab") as output:
             own = environment if head else environment | _stand_in_home(temp)
-            process = spawn(command, env=own, stdout=log, stderr=log, start_new_session=True)
+            process = spawn(command, env=own, stdout=output, stderr=output, start_new_session=True)
         try:
-            yield Node(process, temp, environment, f"http://{ip}:{port}")
+            yield Node(process, temp, log, environment, f"http://{ip}:{port}")
         finally:
             _end_descendants()
 
@@ -105,7 +108,7 @@ def ray_node(token: str, peers: Sequence[str], head: str | None = None) -> Itera
 def short_temp() -> str:
     """Ray puts sockets, whose paths have a limit, under its temp folder, and doesn't quote its name."""
     usual = tempfile.gettempdir()
-    return usual if re.fullmatch(r"[\w/.-]{1,24}", usual, re.ASCII) else "/tmp"
+    return usual if re.fullmatch(r"[\w/.-]{1,22}", usual, re.ASCII) else "/tmp"
 
 
 def write_secret(path: Path, secret: str) -> None:
@@ -146,7 +149,7 @@ def _node_options(ip: str, temp: Path, is_head: bool) -> list[str]:
     return [
         f"--node-ip-address={ip}",
         f"--node-name={socket.gethostname()}",
-        f"--temp-dir={temp}",
+        f"--temp-dir={temp / _RAYS_OWN}",
         f"--num-cpus={usable_cores()}",
         f"--num-gpus={allocation.slurm_gpus()}",
         f"--memory={max(usable_memory() - overhead, 0)}",

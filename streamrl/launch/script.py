@@ -18,13 +18,9 @@ def job_name(folder: Path) -> str:
 
 
 def batch_script(profile: Profile, request: Request, snapshot: Path | None = None) -> str:
-    """Without a `snapshot`, the job makes its own when it first starts."""
-    header, _, body = (shipped("slurm") / "sweep.sbatch").read_text().partition("\n\n")
-    shipped_options = re.findall(r"^#SBATCH (.+)", header, re.MULTILINE)
-    options = [*shipped_options, *_options(profile, request.out)]
-    last_of_each = {option.partition("=")[0]: option for option in options}.values()
-    lines = ["#!/bin/bash", *map(_directive, last_of_each), ""]
-    if not _slurm_can_write(request.out):
+    """Without a `snapshot`, the job makes its own when it first starts, and its log is Slurm's usual one."""
+    lines = ["#!/bin/bash", *map(_directive, batch_options(profile, request.out, snapshot)), ""]
+    if snapshot and not _slurm_can_write(request.out):
         before, _, after = str(log_path(request.out, "\0")).partition("\0")
         lines += [f"exec >>{shlex.quote(before)}$SLURM_JOB_ID{after} 2>&1"]
     if profile.setup:
@@ -32,13 +28,14 @@ def batch_script(profile: Profile, request: Request, snapshot: Path | None = Non
     lines += [f"STREAMRL_PYTHON={shlex.quote(str(Path(profile.python).expanduser()))}"]
     if snapshot:
         lines += [f"STREAMRL_SNAPSHOT={shlex.quote(str(snapshot))}"]
+    body = _template().partition("\n\n")[2]
     return "\n".join([*lines, f"set -- {shlex.join(request.words())}", "", body])
 
 
-def _options(profile: Profile, folder: Path) -> list[str]:
+def batch_options(profile: Profile, folder: Path, snapshot: Path | None) -> list[str]:
     minutes, seconds = divmod(profile.time, 60)
     gpu = f"gpu:{profile.gpu_type}" if profile.gpu_type else "gpu"
-    log = log_path(Path(str(folder).replace("%", "%%")), "%j")
+    log = log_path(Path(str(folder).replace("%", "%%")), "%j") if _slurm_can_write(folder) else "/dev/null"
     values = {
         "job-name": job_name(folder),
         "dependency": "singleton",
@@ -50,9 +47,18 @@ def _options(profile: Profile, folder: Path) -> list[str]:
         "mem": profile.memory,
         "time": f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}",
         "signal": f"B:USR1@{profile.warning_seconds}",
-        "output": log if _slurm_can_write(folder) else "/dev/null",
+        "output": snapshot and log,  # before that there is no folder to hold it
     }
-    return [*(f"--{name}={value}" for name, value in values.items() if value), *profile.options]
+    options = [
+        *re.findall(r"^#SBATCH (.+)", _template(), re.MULTILINE),
+        *(f"--{name}={value}" for name, value in values.items() if value),
+        *profile.options,
+    ]
+    return list({option.partition("=")[0]: option for option in options}.values())  # the last of each
+
+
+def _template() -> str:
+    return (shipped("slurm") / "sweep.sbatch").read_text()
 
 
 def _slurm_can_write(folder: Path) -> bool:

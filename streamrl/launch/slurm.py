@@ -1,6 +1,8 @@
 """Slurm's commands, and the note in a run folder that says which job runs it."""
 
+import math
 import os
+import re
 import shutil
 import subprocess
 from datetime import UTC, datetime
@@ -10,15 +12,31 @@ from typing import Any
 from streamrl.errors import BadInput
 from streamrl.records.files import read_json, write_json
 
+_OF_A_JOB = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)")
 
-def call(*command: str, stdin: str | None = None) -> str:
+
+def call(*command: str, **options: Any) -> str:
     """What a Slurm command prints."""
     if shutil.which(command[0]) is None:
         raise BadInput(f"there is no {command[0]} here. Run this on a login node of a Slurm cluster.")
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors="surrogateescape")
+    done = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", **options)
     if done.returncode:
         raise BadInput(f"Slurm refused: {done.stderr.strip()}")
     return done.stdout.strip()
+
+
+def sbatch(script: str, *options: str) -> str:
+    """Submits as from a login node. An interactive job would otherwise pass on its memory and GPUs."""
+    environment = {name: value for name, value in os.environ.items() if not _OF_A_JOB.match(name)}
+    return call("sbatch", *options, input=script, env=environment)
+
+
+def seconds_left() -> float:
+    """Until this job's time limit."""
+    left = call("squeue", "--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%L")
+    parts = reversed(re.findall(r"\d+", left))  # of [days-][hours:]minutes:seconds
+    seconds = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86_400), strict=False))
+    return math.inf if left == "UNLIMITED" else seconds
 
 
 def node_addresses() -> dict[str, str]:
@@ -45,9 +63,9 @@ def note_job(folder: Path, job_id: str, state: str, **details: Any) -> None:
 
 
 def describe(folder: Path) -> dict[str, Any] | None:
-    """The folder's latest job. One that was cancelled in the queue left no word, so Slurm is asked too."""
+    """The folder's latest job. It leaves no word while it is in the queue, so Slurm is asked too."""
     job = read_json(folder / "slurm" / "job.json")
-    if job and job.get("state") in ("pending", "running", "requeued") and shutil.which("squeue"):
+    if job and job.get("state") not in ("complete", "failed") and shutil.which("squeue"):
         command = ["squeue", "--noheader", "--states=all", f"--jobs={job['job_id']}", "--format=%T"]
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=1)

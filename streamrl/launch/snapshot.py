@@ -11,6 +11,7 @@ from streamrl.errors import BadInput
 from streamrl.records import RunFolder
 from streamrl.records.files import read_json, write_json
 from streamrl.settings import Space, TrialSpec, check_runnable, load_space, user_code
+from streamrl.shipped import shipped
 
 # Libraries are too large to copy. These are the ones that can change a result.
 LIBRARIES = ("ale-py", "envpool", "gymnasium", "minatar", "numba", "numpy", "torch")
@@ -64,6 +65,8 @@ def take(request: Request, space: Space, specs: list[TrialSpec], snapshot: Path)
     shutil.rmtree(snapshot, ignore_errors=True)
     package = Path(streamrl.__file__).parent
     shutil.copytree(package, snapshot / "streamrl", ignore=shutil.ignore_patterns("__pycache__"))
+    # The doctor's advice names a file in it.
+    shutil.copytree(shipped("cluster"), snapshot / "streamrl" / "cluster", dirs_exist_ok=True)
     (snapshot / "space.yaml").write_text(space.to_yaml(), encoding="utf-8")
     frozen = replace(request, space=str(snapshot / "space.yaml"), overrides=[])
     write_json(snapshot / "request.json", {"words": frozen.words()})

@@ -23,16 +23,22 @@ ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
 # While the file exists a trial crawls, so that it is still running whenever a test gets round to stopping it.
 PACED_NETWORK = """
-import math, os, time
+import math, time
+from contextlib import suppress
+from pathlib import Path
 from torch import nn
+
+HOLD = Path({hold!r})
 
 class Paced(nn.Linear):
     def __init__(self, shape, outputs):
         super().__init__(math.prod(shape), outputs)
 
     def forward(self, observations):
-        if os.path.exists({hold!r}):
-            time.sleep(0.5)
+        with suppress(FileNotFoundError):
+            seconds = HOLD.read_text() or "0.5"
+            HOLD.with_name(f"asleep-{{seconds}}").touch()
+            time.sleep(float(seconds))
         return super().forward(observations.flatten(1))
 """
 
@@ -45,8 +51,8 @@ def run(*command, check=True, **options):
     return done
 
 
-def streamrl(*words, **options):
-    return run(sys.executable, "-m", "streamrl", *words, **options)
+def streamrl(*words, prefix=(), **options):
+    return run(*prefix, sys.executable, "-m", "streamrl", *words, **options)
 
 
 def until(condition, what):
@@ -107,13 +113,14 @@ class Sweep:
         base = {"agent": "q_lambda", "env": "minatar/breakout", "steps": 1500, "network": "paced.py:Paced"}
         self.space.write_text(yaml.safe_dump({"base": base | settings, "seeds": trials}))
 
-    def submit(self, *overrides, env=None, **profile):
+    def submit_command(self, *overrides, env=None, prefix=(), **profile):
         path = self.folder / "site.yaml"
         path.write_text(yaml.safe_dump({"extends": "cpu", "cpus": 1, "memory": "6G", "time": "2h"} | profile))
-        done = streamrl(
-            "submit", self.space, *overrides, "--profile", path, "--out", self.out, cwd=self.folder, env=env
-        )
-        job_id = re.search(r"Submitted job (\d+)", done.stdout)[1]
+        words = [self.space, *overrides, "--profile", path, "--out", self.out]
+        return streamrl("submit", *words, prefix=prefix, cwd=self.folder, env=env).stdout
+
+    def submit(self, **options):
+        job_id = re.search(r"Submitted job (\d+)", self.submit_command(**options))[1]
         return Job(job_id, self.out / "slurm" / f"{job_id}.log")
 
     def release(self):
@@ -158,23 +165,8 @@ def crashed(node):
     finally:
         run("ip", "link", "set", node, "up")
         off.unlink()
-        until(lambda: "slurmd" in _names(node), f"{node} to boot")
-        run(
-            "scontrol", "update", f"NodeName={node}", "State=RESUME", check=False
-        )  # unless it is back already
-        until(
-            lambda: (
-                run("sinfo", "-h", "-p", "main", "-n", node, "-o", "%t").stdout.strip()
-                in ("idle", "mix", "alloc")
-            ),
-            node,
-        )
-
-
-def _names(node):
-    with suppress(psutil.NoSuchProcess, ValueError):
-        return [process.name() for process in _keeper(node).children(recursive=True)]
-    return []
+        state = ["sinfo", "--noheader", "--partition=main", f"--nodes={node}", "--format=%t"]
+        until(lambda: run(*state).stdout.strip() in ("idle", "mix", "alloc"), f"{node} to come back")
 
 
 @contextmanager

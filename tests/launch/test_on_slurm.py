@@ -1,11 +1,13 @@
 """On the two-node Slurm of cluster/test-cluster. Ray is slow to start, so each test shows several things."""
 
 import json
+import math
 import os
 import re
 import shutil
 import stat
 import sys
+import time
 import urllib.error
 import urllib.request
 from collections import Counter
@@ -118,10 +120,13 @@ def test_a_sweep_outlasts_a_time_limit_and_a_preemption_as_it_was_submitted(tmp_
 
 def test_a_lost_node_costs_only_its_trials_last_interval(tmp_path):
     sweep = Sweep(tmp_path / "back\\slash and\nnewline", trials=2, checkpoint_seconds=2)
-    job = sweep.submit()
+    # From an interactive job, whose memory and GPU must not pass on to the sweep's.
+    job = sweep.submit(prefix=["srun", "--gres=gpu:1", "--mem-per-cpu=1000"])
     job.until(lambda: all(trial.checkpoint_step for trial in sweep.trials()), "checkpoints")
     with crashed("n2"):
         (lost,) = (trial for trial in sweep.trials() if trial.attempts[0]["host"] == "n2")
+        for lock in (sweep.out / "locks").glob(f"{lost.id}.*"):
+            os.utime(lock, (0, 0))  # spares the wait for its lease to run out
         sweep.release()
         assert job.ending() == ("COMPLETED", 0)
     assert job.field("RestartCnt") == "0"
@@ -150,6 +155,7 @@ def test_two_sweeps_share_nodes_keep_to_them_and_one_outlives_the_other(tmp_path
     assert seen == {(OUTSIDE, 9)}
     assert [(t.state, len(t.attempts), t.config["lr"]) for t in kept.trials()] == [("done", 1, 1e-3)] * 2
     assert all(t.state == "interrupted" and t.checkpoint_step == t.step > 0 for t in cancelled.trials())
+    assert "Traceback" not in doomed.log
     assert (doomed.field("State"), doomed.field("RestartCnt")) == ("CANCELLED", "0")
     assert_nothing_left()
 
@@ -197,7 +203,7 @@ def test_a_gpu_that_does_not_work_ends_the_job_with_the_fix(tmp_path):
     sweep = Sweep(tmp_path, trials=1)
     job = sweep.submit(gpus=1, gpu_type="v100", nodes=1)
     assert job.ending() == ("FAILED", 2)
-    assert re.search(r"gpu +FAILED .*v100-constraints\.txt", job.log)
+    assert "cu126" in Path(re.search(r"gpu +FAILED .*pip install -c (\S+)", job.log)[1]).read_text()
     assert [trial.state for trial in sweep.trials()] == ["pending"]
 
 
@@ -227,6 +233,23 @@ def test_trials_share_gpus_and_streaming_fills_the_cores_left(tmp_path):
             assert trial.state == "done"
 
 
+def test_a_trial_that_hangs_does_not_cost_the_requeue(tmp_path):
+    sweep = Sweep(tmp_path, trials=1)
+    submitted = time.monotonic()
+    job = sweep.submit(nodes=1)
+    job.until(lambda: sweep.training(1), "training")
+    sweep.hold.write_text("3600")
+    job.until(lambda: (tmp_path / "asleep-3600").exists(), "the hang")
+    minutes = math.ceil((time.monotonic() - submitted + 15) / 60)
+    run("scontrol", "update", f"JobId={job.id}", f"TimeLimit={minutes}")
+    run("scancel", "--batch", "--signal=USR1", job.id)
+    job.until(lambda: "s to stop" in job.log, "the warning")
+    run("scontrol", "update", f"JobId={job.id}", "TimeLimit=120")  # so that a slow machine isn't raced
+    job.await_requeue(1)
+    assert "hasn't stopped in time" in job.log
+    assert_nothing_left()
+
+
 def test_allocations_that_make_no_progress_stop_the_job_for_good(tmp_path):
     sweep = Sweep(tmp_path, trials=1)
     job = sweep.submit(nodes=1, setup="export RAY_OVERRIDE_RESOURCES=unreadable")  # so Ray never starts
@@ -237,7 +260,8 @@ def test_allocations_that_make_no_progress_stop_the_job_for_good(tmp_path):
     assert "3 allocations in a row made no progress" in job.log
 
 
-def test_slurms_refusal_is_passed_on_and_a_second_job_waits_for_the_first(tmp_path):
+def test_slurms_refusal_is_passed_on_and_a_second_job_waits_for_the_first(tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "urgent")  # a site's default, which the profile overrides
     sweep = Sweep(tmp_path, trials=1)
     refused = streamrl(
         "submit", sweep.space, "--profile=v100", "--partition=nowhere", "--out", sweep.out, check=False
@@ -247,8 +271,14 @@ def test_slurms_refusal_is_passed_on_and_a_second_job_waits_for_the_first(tmp_pa
     assert not sweep.out.exists()
 
     comment = """it's "#1" \\ $HOME"""
-    first, second = (sweep.submit(setup="sleep 600", options=f"--comment={comment}") for _ in range(2))
+    profile = {"partition": "main", "setup": "sleep 600", "options": f"--comment={comment}"}
+    first, second = (sweep.submit(**profile) for _ in range(2))
     first.until(
         lambda: first.field("State") == "RUNNING" and second.field("Reason") == "Dependency", "its start"
     )
-    assert first.field("Comment") == comment
+    assert (first.field("Comment"), first.field("Partition")) == (comment, "main")
+
+    script = sweep.submit_command("--dry-run", **profile)
+    by_hand = Job(run("sbatch", "--parsable", input=script, cwd=tmp_path).stdout.strip(), None)
+    for name in ("Comment", "Name", "TimeLimit", "NumCPUs", "MinMemory"):
+        assert by_hand.field(name) == second.field(name)

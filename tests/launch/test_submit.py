@@ -56,7 +56,7 @@ def test_any_text_reaches_python_as_it_was_typed(tmp_path, seed):
     rng = random.Random(seed)
     text = "a" + "".join(rng.choices(pieces, k=12))
     out = tmp_path / text
-    (out / "slurm").mkdir(parents=True)
+    out.mkdir()
     echo = out / "echo"
     echo.write_text(f"#!/bin/bash\nprintf '%s\\0' \"$@\" >{tmp_path}/arguments; exit 7")
     echo.chmod(0o755)
