@@ -19,11 +19,13 @@ def is_batched(config: Mapping[str, Any]) -> bool:
     return config["agent"] in batched.AGENTS
 
 
-def settings_class(agent: str) -> type[TrialSettings]:
+def settings_class(agent: str, optimizer: str | None = None) -> type[TrialSettings]:
     if user_code.is_reference(agent):
         return rule_settings(user_code.load(agent))
     if agent not in AGENTS:
         raise unknown("agent", agent, AGENTS)
+    if agent in batched.AGENTS and user_code.is_reference(optimizer):
+        return batched.with_optimizer(batched.AGENTS[agent], optimizer)
     return AGENTS[agent]
 
 

@@ -1,6 +1,9 @@
 """What a `gym/` name stands for: a registered Gymnasium environment, or a user's own."""
 
+from functools import cache
+
 import gymnasium
+import numpy as np
 
 from streamrl.errors import BadInput, unknown
 from streamrl.games import squash
@@ -22,6 +25,20 @@ def make_gym(env: str) -> gymnasium.Env:
     if not made.observation_space.is_np_flattenable:
         raise BadInput(f"{env} has observations in {made.observation_space}; the agents need a fixed size")
     return made
+
+
+@cache
+def stored_observation(env: str) -> tuple[int, type]:
+    """The size and the type in which PPO and DQN hold one. Pixels, which run to 255, stay bytes."""
+    with make_gym(env) as made:
+        space = made.observation_space
+    is_pixels = (
+        isinstance(space, gymnasium.spaces.Box)
+        and len(space.shape) in (2, 3)
+        and space.dtype == np.uint8
+        and space.high.min() == 255
+    )
+    return gymnasium.spaces.flatdim(space), np.uint8 if is_pixels else np.float32
 
 
 def registered_spelling(env: str) -> str:

@@ -60,6 +60,9 @@ def resolve(given: Mapping[str, Any], defaults: Defaults | None = None, variant:
     with blaming(given["agent"]):
         agent = _reference(given["agent"]) or _AGENT_BY_SQUASHED.get(squash(str(given["agent"])))
         cls = settings_class(agent or str(given["agent"]))
+    if "optimizer" in given:
+        with blaming(given["optimizer"]):
+            cls = settings_class(str(agent), _reference(given["optimizer"]))
     with blaming(given["env"]):
         env = resolve_env(given["env"])
         if family(env) not in cls.families:
@@ -100,7 +103,7 @@ def resolve_env(given: object) -> str:
 
 def typed(config: Mapping[str, Any]) -> Any:
     """A resolved config as its agent's dataclass."""
-    return settings_class(config["agent"])(**config)
+    return settings_class(config["agent"], config.get("optimizer"))(**config)
 
 
 def check_runnable(configs: Iterable[Mapping[str, Any]]) -> None:
@@ -161,10 +164,11 @@ def _refuse_unknown(given: Iterable[str], known: Iterable[str], agent: str) -> N
 
 
 def _pinned(cls: type[TrialSettings], agent: str, kind: str, defaults: Defaults) -> dict[str, Value] | None:
-    if agent in AGENTS:
+    if cls is AGENTS.get(agent):
         return defaults.get(agent, {}).get(kind)
-    # The digest of a user's rule already fixes the defaults that it declares.
-    inherited = defaults.get(f"rule:{user_code.load(agent).objective}", {}).get(kind, {})
+    # The digest of a user's rule or optimiser already fixes the defaults that it declares.
+    owner = agent if agent in AGENTS else f"rule:{user_code.load(agent).objective}"
+    inherited = defaults.get(owner, {}).get(kind, {})
     return inherited | {key: fields_of(cls)[key].default_for(kind) for key in cls.__annotations__}
 
 

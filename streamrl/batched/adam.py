@@ -1,0 +1,61 @@
+"""Adam on local time."""
+
+from typing import Any
+
+import torch
+from torch.optim.optimizer import ParamsT
+
+from streamrl.errors import unknown
+
+# What each policy zeroes in torch's state: t; or t, m and v (and AMSGrad's largest v).
+_ZEROED = {"none": (), "rel": ("step",), "mr": ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")}
+
+
+class ResettableAdam(torch.optim.Adam):
+    """`torch.optim.Adam` that can be told when its objective changes (Ellis et al. 2024, Algorithm 1).
+
+    The update is  lr · m / (1 - β₁ᵗ) / (sqrt(v / (1 - β₂ᵗ)) + ε).  On `objective_changed()`,
+
+    - `reset="rel"` (Adam-Rel) sets t = 0, so that a jump in the gradient can't make the update overshoot;
+    - `reset="mr"` (Adam-MR, Asadi et al. 2023) sets t = 0, m = 0 and v = 0;
+    - `reset="none"` does nothing.
+
+    The other arguments are torch's. The fused kernel is the default wherever it applies.
+    """
+
+    def __init__(self, params: ParamsT, *args: Any, reset: str = "none", **options: Any) -> None:
+        if reset not in _ZEROED:
+            raise unknown("reset", reset, _ZEROED)
+        super().__init__(params, *args, **options)
+        self.defaults["reset"] = reset
+        for group in self.param_groups:
+            self._complete(group)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        if "reset" in self.defaults:
+            self._complete(self.param_groups[-1])
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Also takes the state of a plain Adam. The reset policy stays this optimiser's own."""
+        policies = [group["reset"] for group in self.param_groups]
+        super().load_state_dict(state_dict)
+        for group, policy in zip(self.param_groups, policies, strict=True):
+            group["reset"] = policy
+
+    @torch.no_grad()
+    def objective_changed(self) -> None:
+        """Call this after a new rollout, or a new target network."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                for name, value in self.state.get(parameter, {}).items():
+                    if name in _ZEROED[group["reset"]]:
+                        value.zero_()  # in place, as a CUDA graph holds its address
+
+    def _complete(self, group: dict[str, Any]) -> None:
+        if group.setdefault("reset", self.defaults["reset"]) not in _ZEROED:
+            raise unknown("reset", group["reset"], _ZEROED)
+        if group["fused"] is None and group["foreach"] is None and not group["differentiable"]:
+            group["fused"] = all(
+                p.is_floating_point() and p.device.type in ("cpu", "cuda") for p in group["params"]
+            )
