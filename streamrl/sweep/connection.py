@@ -4,10 +4,13 @@ import logging
 import os
 import secrets
 import signal
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from streamrl.errors import BadInput
@@ -35,6 +38,8 @@ def connected(address: str | None = None) -> Iterator[Path]:
         stack.enter_context(mock.patch.dict(os.environ, variables))
         import ray
 
+        if address is None:
+            stack.enter_context(_reaped(temp))
         stack.callback(ray.shutdown)
         with _shielded():
             if address is None:
@@ -82,8 +87,24 @@ def _join(address: str) -> None:
 
 
 @contextmanager
+def _reaped(temp: Path) -> Iterator[None]:
+    """Ray's daemons join the process group of a shell that ends them, and `temp`, once this process is gone.
+
+    After a SIGKILL, Ray's agents would otherwise spend a minute trying to report it.
+    """
+    script = 'trap "" HUP INT TERM USR1; read _; rm -rf -- "$0"; kill -s KILL 0'
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script, temp], stdin=subprocess.PIPE, process_group=0, **quiet
+    ) as shell:
+        start = partial(subprocess.Popen, process_group=shell.pid)
+        with mock.patch("ray._private.services.ConsolePopen", start):
+            yield
+
+
+@contextmanager
 def _shielded() -> Iterator[None]:
-    """Ray's daemons inherit blocked stop signals, so one sent to the whole process group spares them."""
+    """Ray's daemons inherit blocked stop signals, so one sent to every process of a job spares them."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         with mock.patch("ray._private.utils.set_sigterm_handler"):  # Ray's would exit with nothing saved
