@@ -21,26 +21,44 @@ PATIENCE_SECONDS = 600
 OUTSIDE = "10.99.0.1"  # the test cluster's stand-in for the rest of the world
 ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
-# While the file exists a trial crawls, so that it is still running whenever a test gets round to stopping it.
-PACED_NETWORK = """
+# While HOLD exists a trial crawls, so that it is still running whenever a test gets round to stopping it.
+OWN_CODE = """
 import math, time
 from contextlib import suppress
 from pathlib import Path
+
+import gymnasium
 from torch import nn
+
+import streamrl
 
 HOLD = Path({hold!r})
 
-class Paced(nn.Linear):
+def crawl():
+    with suppress(FileNotFoundError):
+        seconds = HOLD.read_text() or "0.5"
+        HOLD.with_name(f"asleep-{{seconds}}").touch()
+        time.sleep(float(seconds))
+
+class Network(nn.Linear):
     def __init__(self, shape, outputs):
         super().__init__(math.prod(shape), outputs)
 
     def forward(self, observations):
-        with suppress(FileNotFoundError):
-            seconds = HOLD.read_text() or "0.5"
-            HOLD.with_name(f"asleep-{{seconds}}").touch()
-            time.sleep(float(seconds))
+        crawl()
         return super().forward(observations.flatten(1))
+
+def environment():
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda r: crawl() or r)
+
+class Rule(streamrl.Rule):
+    lr: float = 1e-4
+
+    def update(self, w, g, z):
+        z = 0.5 * z + g
+        return self.lr * self.delta * z, z
 """
+OWN_ENVIRONMENT = {"env": "gym/mine.py:environment", "network": "default"}
 
 
 def run(*command, check=True, **options):
@@ -107,10 +125,10 @@ class Sweep:
     def __init__(self, folder, trials, **settings):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.out, self.hold = folder, folder / "run", folder / "hold"
-        self.space, self.network = folder / "space.yaml", folder / "paced.py"
+        self.space, self.code = folder / "space.yaml", folder / "mine.py"
         self.hold.touch()
-        self.network.write_text(PACED_NETWORK.format(hold=str(self.hold)))
-        base = {"agent": "q_lambda", "env": "minatar/breakout", "steps": 1500, "network": "paced.py:Paced"}
+        self.code.write_text(OWN_CODE.format(hold=str(self.hold)))
+        base = {"agent": "q_lambda", "env": "minatar/breakout", "steps": 1500, "network": "mine.py:Network"}
         self.space.write_text(yaml.safe_dump({"base": base | settings, "seeds": trials}))
 
     def submit_command(self, *overrides, env=None, prefix=(), **profile):

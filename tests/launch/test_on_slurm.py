@@ -24,7 +24,18 @@ from streamrl.records import RunFolder
 from streamrl.settings import load_space
 from streamrl.shipped import shipped
 from streamrl.trial.loop import Trial
-from tests.launch.site import OUTSIDE, Job, Sweep, crashed, foreign_traffic, leftovers, run, streamrl, until
+from tests.launch.site import (
+    OUTSIDE,
+    OWN_ENVIRONMENT,
+    Job,
+    Sweep,
+    crashed,
+    foreign_traffic,
+    leftovers,
+    run,
+    streamrl,
+    until,
+)
 
 pytestmark = pytest.mark.slurm
 needs_stand_in_gpus = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU works")
@@ -84,14 +95,15 @@ def assert_nothing_left():
 
 def test_a_sweep_outlasts_a_time_limit_and_a_preemption_as_it_was_submitted(tmp_path):
     # No checkpoint falls due by time, so all that is kept was saved on a signal.
-    sweep = Sweep(tmp_path / """it's a "sweep": 100%j $HOME #1""", trials=2, checkpoint_seconds=86_400)
+    folder = tmp_path / """it's a "sweep": 100%j $HOME #1"""
+    sweep = Sweep(folder, trials=2, agent="mine.py:Rule", checkpoint_seconds=86_400)
     specs = load_space(sweep.space).trials()
     checkout = tmp_path / "checkout"
     shutil.copytree(Path(package.__file__).parent, checkout / "streamrl")
     for name in ("slurm", "cluster"):  # laid out as in a wheel
         shutil.copytree(shipped(name), checkout / "streamrl" / name, dirs_exist_ok=True)
     job = sweep.submit(env=os.environ | {"PYTHONPATH": str(checkout)}, warning_seconds=1800)
-    for edited in (sweep.space, sweep.network, checkout / "streamrl" / "__init__.py"):
+    for edited in (sweep.space, sweep.code, checkout / "streamrl" / "__init__.py"):
         edited.write_text("raise SystemExit('edited since the submission')")
 
     trials = job.until(lambda: sweep.training(2), "training")
@@ -138,7 +150,8 @@ def test_a_lost_node_costs_only_its_trials_last_interval(tmp_path):
 
 
 def test_two_sweeps_share_nodes_keep_to_them_and_one_outlives_the_other(tmp_path, monkeypatch):
-    kept, cancelled = Sweep(tmp_path / "kept", trials=2), Sweep(tmp_path / "cancelled", trials=2)
+    kept = Sweep(tmp_path / "kept", trials=2, agent="mine.py:Rule", **OWN_ENVIRONMENT)
+    cancelled = Sweep(tmp_path / "cancelled", trials=2, **OWN_ENVIRONMENT)
     with foreign_traffic() as seen:
         run("srun", "--nodelist=n2", "bash", "-c", f"echo >/dev/udp/{OUTSIDE}/9")  # the watch does see
         for variable in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
@@ -154,6 +167,7 @@ def test_two_sweeps_share_nodes_keep_to_them_and_one_outlives_the_other(tmp_path
         assert plain.ending() == ("COMPLETED", 0)
     assert seen == {(OUTSIDE, 9)}
     assert [(t.state, len(t.attempts), t.config["lr"]) for t in kept.trials()] == [("done", 1, 1e-3)] * 2
+    assert_as_if_uninterrupted(kept, load_space(kept.space, ["lr=1e-3"]).trials())
     assert all(t.state == "interrupted" and t.checkpoint_step == t.step > 0 for t in cancelled.trials())
     assert "Traceback" not in doomed.log
     assert (doomed.field("State"), doomed.field("RestartCnt")) == ("CANCELLED", "0")
