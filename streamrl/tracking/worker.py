@@ -14,7 +14,6 @@ IDLE_PER_SCAN = 50  # a large folder is read less often, so that reading takes 2
 
 
 def main(folder: Path, project: str, parent: int) -> int:
-    os.nice(10)
     ending = threading.Event()
     threading.Thread(target=_watch, args=(parent, ending), daemon=True).start()
     from streamrl.tracking.client import explain

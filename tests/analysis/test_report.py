@@ -87,7 +87,7 @@ def test_the_period_figures_model_is_what_adam_does_after_such_a_jump(tmp_path, 
     write(tmp_path, spec("ppo", steps=100_000, adam_reset=reset), profile=rows)
     (plot,) = periods.stationary_period(*load([tmp_path]))
     gradient, update, _ = plot.figure.axes
-    assert gradient.get_title("right") == "k = 3.00"
+    assert gradient.texts[0].get_text() == "k = 3.00"
     assert update.lines[-1].get_ydata() == pytest.approx(7 * np.array(sizes))
 
 

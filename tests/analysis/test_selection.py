@@ -5,6 +5,7 @@ import math
 import pytest
 
 from streamrl.cli.main import main
+from streamrl.records import RunFolder
 from streamrl.settings import load_space
 from tests.analysis.folders import ASTERIX, BREAKOUT, level, spec, sweep, write
 
@@ -80,6 +81,16 @@ def test_a_longer_run_does_not_compete_with_a_shorter(tmp_path):
         write(tmp_path / "runs", trial, level(trial, score))
     found = {(trial.config["steps"], trial.config["lr"]) for trial in select(tmp_path / "runs")}
     assert found == {(1000, 0.2), (2000, 0.1)}
+
+
+def test_a_winner_is_confirmed_with_the_code_that_was_tuned(tmp_path):
+    code = tmp_path / "net.py"
+    code.write_text("def make(observation_shape, outputs):\n    raise NotImplementedError\n")
+    space = "base: {agent: stream_q, steps: 1000, network: 'net.py:make'}\nenvs: [minatar/breakout]\n"
+    runs = sweep(tmp_path / "runs", space, lambda config: 1.0)
+    (tuned,) = RunFolder.open(runs).trials()
+    code.unlink()
+    assert {trial.config["network"] for trial in select(runs)} == {tuned.config["network"]}
 
 
 def test_an_unfinished_sweep_says_what_the_choice_lacks(tmp_path, capsys):

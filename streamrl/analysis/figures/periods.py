@@ -61,7 +61,8 @@ def _row(axes: Sequence[Axes], c: Configuration, colour: str) -> None:
         return
     k = peak / before
     axes[0].plot([-1, -0.5, -0.5, t[-1]], [before, before, peak, peak], **_MODEL)
-    axes[0].set_title(f"k = {k:.2f}", loc="right", fontsize=7)
+    axes[0].text(t[-1], peak, f"k = {k:.2f}", ha="right", va="bottom", fontsize=7)
+    axes[0].margins(y=0.14)
     model = update_size(
         t, k, float(c.settings["beta0"]), float(c.settings["beta2"]), str(c.settings["adam_reset"])
     )
