@@ -48,6 +48,7 @@ def _clone(function: Any, bound: Mapping[str, Any], signature: str = "") -> Func
     digest = hashlib.sha256(f"{_FOUNDATION}{signature}{_describe(parts, names)}".encode()).hexdigest()[:20]
     clone = FunctionType(function.__code__, scope | used, None, function.__defaults__, function.__closure__)
     clone.__qualname__ = f"{function.__name__}_{digest}"
+    clone.__module__ = __name__  # a cached kernel imports this name, and a user's module may be gone by then
     return clone
 
 
