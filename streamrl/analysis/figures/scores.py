@@ -72,7 +72,8 @@ def _metrics(
 def improvement(benchmark: Benchmark) -> Iterator[Plot]:
     pairs = list(benchmark.improvements)
     if len(pairs) > _MOST_PAIRS:
-        pairs = [(x, y) for x, y in pairs if x is pairs[0][0]]
+        best_own = next((c for c in benchmark.featured if c.settings and c in benchmark.iqm), pairs[0][0])
+        pairs = [pair for pair in pairs if best_own in pair]
     if not pairs:
         return
     left, right = ([wrapped(c.label, 36) for c in side] for side in zip(*pairs, strict=True))

@@ -17,8 +17,8 @@ from streamrl.analysis.results import Configuration
 
 WIDTH = 7.0  # inches
 DPI = 300
-# Okabe and Ito's palette, which colour-blind readers can tell apart. Dashes do the same on grey paper.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
+# The first six are Okabe and Ito's, which colour-blind readers can tell apart. Dashes do so on grey paper.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#785EF0", "#8C6D31")
 DASHES = ("-", (0, (5, 1.2)), (0, (1.2, 1)), (0, (5, 1, 1, 1)))
 GREY, INK = "#A6ACB3", "#22262A"
 STYLE: dict[Any, Any] = {
@@ -84,7 +84,7 @@ def line_style(benchmark: Benchmark, c: Configuration) -> dict[str, Any]:
     """Given out by label, not by rank, so that a method keeps its colour as a sweep goes on."""
     if c not in benchmark.featured:
         return {"color": GREY, "linestyle": "-"}
-    place = sorted(other.label for other in benchmark.featured).index(c.label)
+    place = sorted(benchmark.featured, key=lambda other: (not other.settings, other.label)).index(c)
     return {"color": COLOURS[place], "linestyle": DASHES[place % len(DASHES)]}
 
 
