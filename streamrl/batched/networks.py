@@ -36,14 +36,23 @@ def actor_critic(shape: Shape, actions: int, hidden: int) -> nn.Module:
 def own_network(reference: str, obs: torch.Tensor, outputs: int) -> nn.Module:
     """A user's network, which is given floats. `obs` is a batch to try it on."""
     name = reference.partition("@")[0]
-    network = user_code.load(reference)(tuple(obs.shape[1:]), outputs)
-    if not isinstance(network, nn.Module):
-        raise BadInput(f"{name} must give a torch.nn.Module, not {type(network).__name__}")
-    network.register_forward_pre_hook(lambda _, inputs: as_floats(inputs[0]))
-    with torch.no_grad():
-        shape = tuple(network.eval()(obs).shape)
-    if shape != (len(obs), outputs):
-        raise BadInput(f"{name} must give {outputs} outputs for each observation; it gave shape {shape}")
+    shape = tuple(obs.shape[1:])
+    try:
+        network = user_code.load(reference)(shape, outputs)
+        if not isinstance(network, nn.Module):
+            raise BadInput(f"{name} must give a torch.nn.Module, not {type(network).__name__}")
+        network.register_forward_pre_hook(lambda _, inputs: as_floats(inputs[0]))
+        with torch.no_grad():
+            given = tuple(network.eval()(obs).shape)
+    except (AttributeError, RuntimeError, TypeError) as error:
+        raise BadInput(
+            f"{name}({shape}, {outputs}) must give a network from a batch of such observations to one tensor."
+            f" {type(error).__name__}: {error}"
+        ) from error
+    if given != (len(obs), outputs):
+        raise BadInput(f"{name} must give {outputs} outputs for each observation; it gave shape {given}")
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        raise BadInput(f"{name} has no weights to train")
     return network
 
 

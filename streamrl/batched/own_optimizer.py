@@ -1,5 +1,6 @@
 """Making a user's torch optimiser, and saving the state that torch doesn't know of."""
 
+import inspect
 import io
 import pickle
 from typing import Any
@@ -24,6 +25,10 @@ def make(parameters: list[nn.Parameter], settings: BatchedSettings) -> torch.opt
         raise BadInput(f"{name}: {error}") from error
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise BadInput(f"{name} must give a torch.optim.Optimizer, not {type(optimizer).__name__}")
+    try:
+        inspect.signature(type(optimizer).step).bind(optimizer)
+    except TypeError as error:
+        raise BadInput(f"the step of {name} is called with no arguments, and is {error}") from None
     return optimizer
 
 

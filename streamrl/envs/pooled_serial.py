@@ -50,5 +50,5 @@ class SerialPool(Pool):
         return Played(self._observations(frames), np.array(reward), np.array(over), timed_out, life_lost)
 
     def _observations(self, frames: Sequence[np.ndarray]) -> np.ndarray:
-        channels_first = np.array(frames).transpose(0, 3, 1, 2).astype(self._dtype, order="C")
+        channels_first: np.ndarray = np.array(frames).transpose(0, 3, 1, 2).astype(self._dtype, order="C")
         return channels_first.reshape(len(frames), *self._games[0].shape)

@@ -25,7 +25,7 @@ def settings_class(agent: str, optimizer: str | None = None) -> type[TrialSettin
     if agent not in AGENTS:
         raise unknown("agent", agent, AGENTS)
     if agent in batched.AGENTS and user_code.is_reference(optimizer):
-        return batched.with_optimizer(batched.AGENTS[agent], optimizer)
+        return batched.with_optimizer(agent, optimizer)
     return AGENTS[agent]
 
 

@@ -124,12 +124,13 @@ AGENTS: dict[str, type[BatchedSettings]] = {"ppo": PPOSettings, "dqn": DQNSettin
 
 
 @cache
-def with_optimizer(agent: type[BatchedSettings], reference: str) -> type[BatchedSettings]:
+def with_optimizer(agent_name: str, reference: str) -> type[BatchedSettings]:
     """An agent's settings, and one for each argument of a user's optimiser that has a plain default."""
     arguments = list(inspect.signature(user_code.load(reference)).parameters.values())[1:]
     name = reference.partition("@")[0]
     if not any(argument.name == "lr" for argument in arguments):
         raise BadInput(f"{name} must take the parameters and then lr, as torch's optimisers do")
+    agent: Any = AGENTS[agent_name]
     inherited = fields_of(agent)
     own: list[tuple[str, Any, Any]] = []
     for argument in arguments:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -121,6 +122,13 @@ for line in {list(SMALL.values())}:
 def test_settings_that_do_not_fit_are_refused(line, message):
     with pytest.raises(BadInput, match=message):
         settings(line)
+
+
+def test_a_trial_that_would_outgrow_the_machine_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=4e9))
+    monkeypatch.setattr("psutil.swap_memory", lambda: SimpleNamespace(total=1e9))
+    with pytest.raises(BadInput, match=r"has 5\.0\. Lower buffer_size"):
+        learner("agent=dqn env=atari/pong")
 
 
 def test_memory_estimate_covers_the_replay_that_a_run_can_fill():

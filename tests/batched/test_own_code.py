@@ -42,6 +42,9 @@ def takes_gamma(params, lr, gamma=0.5): ...
 def needs_more(params, lr, rho): ...
 def no_step_size(params): ...
 def nothing(params, lr): ...
+def wrong_inputs(shape, outputs): return nn.Linear(7, outputs)
+def weightless(shape, outputs): return nn.AdaptiveAvgPool1d(outputs)
+LBFGS = torch.optim.LBFGS
 def too_wide(shape, outputs): return nn.Linear(4, 99)
 """
 
@@ -112,6 +115,10 @@ def test_an_optimisers_arguments_are_settings_in_place_of_adams(own):
         ("optimizer", "no_step_size", "and then lr"),
         ("optimizer", "nothing", "must give a torch.optim.Optimizer"),
         ("network", "nothing", "must give a torch.nn.Module"),
+        ("optimizer", "LBFGS", "missing .* 'closure'"),
+        ("network", "no_step_size", "TypeError: .* 2 were given"),
+        ("network", "wrong_inputs", "RuntimeError: .* shapes cannot be multiplied"),
+        ("network", "weightless", "no weights to train"),
         ("network", "too_wide", "must give 3 outputs"),
     ],
 )
