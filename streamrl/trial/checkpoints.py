@@ -1,42 +1,63 @@
 """Checkpoint files: atomic, durable, checked on reading, and never able to run code."""
 
-import io
 import shutil
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from streamrl.records.files import replacing
 
 FINAL = "final.pt"
 SCRATCH = "scratch"
 
+_FIRST_CHECKSUM = 1  # from 0, four zeros would pass for an empty archive
+_CHUNK_BYTES = 1 << 20
+
+
+class _Summing:
+    """Passes writes on to a file. It holds back a full disk's error, which torch would hide behind its own."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.checksum = _FIRST_CHECKSUM
+        self.error: OSError | None = None
+        self._file = file
+
+    def write(self, data: memoryview) -> None:
+        self.checksum = zlib.crc32(data, self.checksum)
+        try:
+            self._file.write(data)
+        except OSError as error:
+            self.error = error
+
+    def flush(self) -> None:
+        """Left to the file's owner."""
+
 
 def save(path: Path, content: dict[str, Any]) -> None:
     import torch  # only where it is used, so that a sweep's driver goes without
 
-    buffer = io.BytesIO()  # writing to a file itself, torch hides a full disk behind an error of its own
-    torch.save(content, buffer)
     with replacing(path) as file:
-        file.write(buffer.getbuffer())
-        file.write(_checksum(buffer.getbuffer()))  # torch ignores what follows its archive
+        stream: Any = _Summing(file)
+        torch.save(content, stream)
+        if stream.error:
+            raise stream.error
+        file.write(stream.checksum.to_bytes(4))  # torch ignores what follows its archive
 
 
 def load(path: Path) -> dict[str, Any] | None:
     """None for a file that is missing, cut short or corrupt."""
     import torch
 
-    try:
-        data = path.read_bytes()
-    except FileNotFoundError:
+    if not path.exists():
         return None
-    if data[-4:] != _checksum(memoryview(data)[:-4]):
-        return None
-    return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-
-
-def _checksum(data: memoryview) -> bytes:
-    return zlib.crc32(data, 1).to_bytes(4)  # from 1, or four zeros would pass for an empty archive
+    with path.open("rb") as file:
+        checksum = _FIRST_CHECKSUM
+        for left in range(path.stat().st_size - 4, 0, -_CHUNK_BYTES):
+            checksum = zlib.crc32(file.read(min(left, _CHUNK_BYTES)), checksum)
+        if file.read() != checksum.to_bytes(4):
+            return None
+        file.seek(0)
+        return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def path_for(trial: Path, step: int) -> Path:

@@ -1,6 +1,7 @@
 """Running `streamrl` as users do, and watching what it does to a run folder."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -46,6 +47,10 @@ def outcome_alone(record, out):
 
 def file_times(records):
     return {path: path.stat().st_mtime_ns for r in records if r.finished for path in r.path.iterdir()}
+
+
+def peak_bytes(process):
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
 class Command:

@@ -17,8 +17,10 @@ from tests.sweep.commands import Command, file_times, outcome, outcome_alone, tr
 
 KILLS = int(os.environ.get("STREAMRL_KILLS", 3))
 SPACE = """
-base: {agent: adaptive_q, env: minatar/breakout, hidden: 16, steps: 60_000, checkpoint_seconds: 0.2,
-       eval_every: 10%, eval_episodes: 2}
+base: {hidden: 16, checkpoint_seconds: 0.2, eval_every: 25%, eval_episodes: 1, max_episode_steps: 100}
+variants:
+  minatar: {agent: adaptive_q, env: minatar/breakout, steps: 50_000}
+  atari: {agent: stream_q, env: atari/breakout, steps: 2000}
 """
 
 
@@ -33,7 +35,7 @@ def writing_a_checkpoint(record):
 class Ordeal:
     def __init__(self, folder, seed):
         self.rng = random.Random(seed)
-        self.out, self.space, self.seeds = folder / "run", folder / "space.yaml", 2 + KILLS // 4
+        self.out, self.space, self.seeds = folder / "run", folder / "space.yaml", 2 + KILLS // 6
         self.space.write_text(SPACE)
         self.safe = []  # (trial id, a time, the step that its next attempt must have kept)
         self.untouched = {}
@@ -153,7 +155,7 @@ def test_each_cell_ends_with_the_result_of_an_undisturbed_run(tmp_path):
         ordeal.sweep.kill_everything()
 
     records = {record.id: record for record in trials(ordeal.out)}
-    assert [record.config["seed"] for record in records.values()] == list(range(ordeal.seeds))
+    assert [record.config["seed"] for record in records.values()] == [*range(ordeal.seeds)] * 2
     for record in records.values():
         assert outcome(record) == outcome_alone(record, tmp_path / "undisturbed")
         assert record.inexact_resumes == 0 and len(list(record.path.iterdir())) <= 8

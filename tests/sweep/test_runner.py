@@ -13,24 +13,52 @@ from pathlib import Path
 import pytest
 
 from streamrl.cli.main import main
-from tests.sweep.commands import Command, file_times, outcome, outcome_alone, trials
+from streamrl.settings import user_code
+from tests.sweep.commands import Command, file_times, outcome, outcome_alone, peak_bytes, trials
 
 SPACE = "base: {agent: stream_q, env: minatar/breakout, hidden: 16, steps: 2000}\n"
 ONE_CORE = {"SLURM_CPUS_ON_NODE": "1"}
-ENVIRONMENTS = """
-import os, pathlib
-import gymnasium, torch
+OWN_CODE = """
+import os, pathlib, signal
+import gymnasium, streamrl, torch
 
-def cartpole(name, reward):
-    with pathlib.Path(os.environ["CALLS"]).open("a") as calls:
-        print(name, os.getpid(), file=calls)
+def cartpole(reward):
+    with pathlib.Path("callers").open("a") as callers:
+        print(os.getpid(), file=callers)
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), reward)
 
-def raising(): return cartpole("raising", lambda r: r if os.getenv("MENDED") else 1 / 0)
-def dying(): return cartpole("dying", lambda r: r if os.getenv("MENDED") else os._exit(1))
-def diverging(): return cartpole("diverging", lambda r: float("nan"))
-def threads():
-    return cartpole("threads", lambda r: torch.get_num_threads() * int(os.getenv("OMP_NUM_THREADS")))
+def raising(): return cartpole(lambda r: r if os.getenv("MENDED") else 1 / 0)
+def dying(): return cartpole(lambda r: r if os.getenv("MENDED") else os._exit(1))
+def diverging(): return cartpole(lambda r: float("nan"))
+def threads(): return cartpole(lambda r: torch.get_num_threads() * int(os.getenv("OMP_NUM_THREADS")))
+
+class Damped(streamrl.Rule):
+    lr: float = 1e-3
+
+    def update(self, w, g, z):
+        z = 0.5 * z + g
+        return self.lr * self.delta * z, z
+
+class Preempted(torch.nn.Linear):
+    "Gets a stop signal part way, and then fails to start."
+
+    def __init__(self, shape, outputs):
+        super().__init__(400, outputs)
+        self.calls = 0
+        assert os.getenv("MENDED") or not os.path.exists("preempted")
+
+    def forward(self, obs):
+        self.calls += 1
+        if self.calls == 100 and not os.getenv("MENDED"):
+            pathlib.Path("preempted").touch()
+            signal.raise_signal(signal.SIGUSR1)
+        return super().forward(obs.flatten(1))
+"""
+OWN_SPACE = """
+base: {agent: stream_q, steps: 1000}
+variants:
+  games: {envs: [gym/mine.py:raising, gym/mine.py:dying, gym/mine.py:diverging, gym/mine.py:threads]}
+  own: {agent: "mine.py:Damped", network: "mine.py:Preempted", env: minatar/breakout}
 """
 
 
@@ -40,35 +68,39 @@ def space(tmp_path):
     return tmp_path / "space.yaml"
 
 
-def test_failures_are_bounded_and_reported_and_the_next_run_tries_again(tmp_path, space):
-    (tmp_path / "mine.py").write_text(ENVIRONMENTS)
-    names = ("raising", "dying", "diverging", "threads")
-    words = ("sweep", space, f"envs=[{','.join(f'gym/mine.py:{name}' for name in names)}]", "--out", "run")
-    env = os.environ | {"CALLS": str(tmp_path / "calls"), "OMP_NUM_THREADS": "8"}
+def test_failures_are_bounded_and_a_moved_folder_tries_again_with_the_code_it_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(OWN_CODE)
+    Path("space.yaml").write_text(OWN_SPACE)
+    env = os.environ | ONE_CORE | {"OMP_NUM_THREADS": "8"}
 
-    with Command(*words, cwd=tmp_path, env=env) as sweep:
-        assert sweep.finish() == 1
-        assert "1 of 4 done, 1 diverged, 2 failed" in sweep.output and "Traceback" not in sweep.output
-    diverging, dying, raising, threads = trials(tmp_path / "run")
+    with Command("sweep", "space.yaml", "--out", "run", env=env) as sweep:
+        assert sweep.finish() == 1, sweep.output
+        assert "1 of 5 done, 1 diverged, 3 failed" in sweep.output and "Traceback" not in sweep.output
+    own, diverging, dying, raising, threads = trials(tmp_path / "run")
+    assert own.state == "failed" and own.checkpoint_step > 0
     assert (diverging.state, len(diverging.attempts)) == ("diverged", 1)
     assert (dying.state, len(dying.attempts)) == ("failed", 3) and "worker died" in dying.error
     assert (raising.state, len(raising.attempts)) == ("failed", 3) and "ZeroDivisionError" in raising.error
     episodes = threads.table("episodes")
     assert len(episodes) and (episodes["return"] == episodes["length"]).all()
 
-    # Moved, with the user's file gone: the kept space and code are enough.
-    (tmp_path / "mine.py").unlink()
+    for name in ("mine.py", "space.yaml", "callers"):
+        Path(name).unlink()
     moved = (tmp_path / "run").rename(tmp_path / "it's moved")
     before = file_times(trials(moved))
-    (tmp_path / "calls").unlink()
-    with Command(
-        "sweep", *moved.glob("spaces/*"), "--out", moved, env=env | ONE_CORE | {"MENDED": "1"}
-    ) as sweep:
+    with Command("sweep", *moved.glob("spaces/*"), "--out", moved, env=env | {"MENDED": "1"}) as sweep:
         assert sweep.finish() == 0, sweep.output
-        workers = set(re.findall(r"\d+", (tmp_path / "calls").read_text())) - {str(sweep.process.pid)}
-    assert [record.state for record in trials(moved)] == ["diverged", "done", "done", "done"]
-    assert before.items() <= file_times(trials(moved)).items()
+        workers = set(Path("callers").read_text().split()) - {str(sweep.process.pid)}
+    records = trials(moved)
+    assert [record.state for record in records] == ["done", "diverged", "done", "done", "done"]
+    assert before.items() <= file_times(records).items()
     assert len(workers) == 1
+
+    monkeypatch.setenv("MENDED", "1")
+    user_code.search(moved / "code")
+    assert records[0].attempts[-1]["step"] == own.checkpoint_step
+    assert outcome(records[0]) == outcome_alone(records[0], tmp_path / "alone")
 
 
 def test_two_sweeps_share_a_node_and_a_folder_and_ending_one_spares_the_other(tmp_path, space):
@@ -77,17 +109,21 @@ def test_two_sweeps_share_a_node_and_a_folder_and_ending_one_spares_the_other(tm
     odd.mkdir()
     (odd / "ray").touch()  # where Ray would put its own folder; not even root can write below a file
     env = os.environ | ONE_CORE | {"TMPDIR": str(odd), "RAY_ADDRESS": "127.0.0.1:6379"}
-    words = ("sweep", space, "steps=1e9", "seeds=2", "--out", out)
+    space.write_text("base: {agent: stream_c51, env: atari/battle_zone, checkpoint_seconds: 1}\nseeds: 2")
+    words = ("sweep", space, "--out", out)
 
     def moving(count):
-        return sum(record.state == "running" and record.step > 0 for record in trials(out)) == count
+        return (
+            sum(record.state == "running" and record.checkpoint_step > 0 for record in trials(out)) == count
+        )
 
     with socket.socket() as taken, Command(*words, env=env) as first, Command(*words, env=env) as second:
         taken.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         taken.bind(("127.0.0.1", 6379))
         taken.listen()
         first.wait_for(lambda: moving(2))
-        first.family()
+        peaks = [peak_bytes(process) for process in first.family()]
+        assert 100 << 20 < max(peaks) < 600 << 20
         os.killpg(first.process.pid, signal.SIGTERM)
         assert first.finish() == 75, first.output
         stopped, running = sorted(trials(out), key=lambda record: record.state)
