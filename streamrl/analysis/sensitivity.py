@@ -32,10 +32,20 @@ class Sweep(NamedTuple):
 def by_setting(benchmark: Benchmark) -> list[Sweep]:
     """Each setting that varies within a method."""
     return [
-        Sweep(method, key, _levels(benchmark, group, key))
+        Sweep(method, key, _levels(benchmark, _with_siblings(benchmark, group, key), key))
         for method, group in sorted(grouped(benchmark.ranked, lambda c: c.method).items())
         for key in swept(group)
     ]
+
+
+def _with_siblings(benchmark: Benchmark, group: list[Configuration], key: str) -> list[Configuration]:
+    """Adds what differs from `group` in `key` alone: a cell that two variants share belongs to only one."""
+
+    def rest(c: Configuration) -> tuple[frozenset, str]:
+        return frozenset((c.settings | {key: 0}).items()), str(sorted(c.protocol.items()))
+
+    wanted = set(map(rest, group))
+    return [c for c in benchmark.ranked if rest(c) in wanted]
 
 
 def eps_by_lr(benchmark: Benchmark) -> dict[str, list[Sweep]]:

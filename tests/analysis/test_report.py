@@ -77,6 +77,21 @@ def test_eps_by_lr_draws_each_cell_and_the_iqm_over_step_sizes(tmp_path):
     assert [found.key for found in sensitivity.by_setting(benchmark)] == ["lr", "eps"]
 
 
+def test_a_cell_that_two_variants_share_shows_in_both_their_sweeps(tmp_path):
+    space = """
+base: {agent: stream_c51, steps: 1000, eps: 0.1, beta0: 0.999}
+envs: [minatar/breakout]
+variants:
+  by_beta0: {grid: {beta0: [0, 0.9, 0.999]}}
+  by_eps: {grid: {eps: [0.001, 0.01, 0.1]}}
+"""
+    sweeps = sensitivity.by_setting(*load([sweep(tmp_path / "runs", space, graded)]))
+    assert [[level.value for level in found.levels] for found in sweeps] == [
+        [0, 0.9, 0.999],
+        [0.001, 0.01, 0.1],
+    ]
+
+
 @pytest.mark.parametrize("reset", ["none", "rel", "mr"])
 def test_the_period_figures_model_is_what_adam_does_after_such_a_jump(tmp_path, reset):
     m, v, sizes = (0.0, 0.0, []) if reset == "mr" else (1.0, 1.0, [])
