@@ -108,16 +108,16 @@ def _define(arity: int, emit: Callable[..., Any], *functions: Any) -> None:
 
 
 def _divide(builder: Any, a: Any, b: Any) -> Any:
-    # By a scalar, LLVM may multiply by the reciprocal, which it then takes out of the loop.
+    # By a scalar, multiply by the reciprocal, which LLVM then takes out of the loop.
     if isinstance(b, ir.ShuffleVector) and b.operands[0].type.count == 1:
         return builder.fmul(a, builder.fdiv(_like(a, 1), b), flags=_FUSABLE)
     return builder.fdiv(a, b)
 
 
 def _sqrt(builder: Any, x: Any) -> Any:
-    if REGISTER < 16:
+    if REGISTER < 16 or TARGET[1].startswith("znver"):
         return _llvm("sqrt", builder, x)
-    # An estimate and one Newton step are good to the last bit or two, and leave the divider free to divide.
+    # Intel's divider is slow at this width. An estimate and one Newton step are good to the last bit or two.
     positive = builder.fadd(x, _like(x, 2.0**-126))
     parts = [pick(builder, positive, range(i, i + 16)) for i in range(0, x.type.count, 16)]
     name, every = "llvm.x86.avx512.rsqrt14.ps.512", ir.IntType(16)(-1)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba.core.errors import NumbaError
 
-from streamrl.errors import BadInput
+from streamrl.errors import BadInput, unknown
 from streamrl.jit.compiler import kernel
 from streamrl.streaming import update
 from streamrl.streaming.objectives import Objective
@@ -31,7 +31,7 @@ class Optimiser:
         self._objective = objective
         self._window = np.zeros(1, update.WINDOW)
 
-        numbers = {key: value for key, value in vars(settings).items() if not isinstance(value, str)}
+        numbers = {key: value for key, value in vars(settings).items() if isinstance(value, int | float)}
         numbers |= {"delta": 0.0, "t": 0.0, "total": 0.0}
         fields = np.dtype([(key, type(value)) for key, value in numbers.items()], align=True)
         self._rule = np.array([tuple(numbers.values())], fields)
@@ -92,6 +92,10 @@ class Optimiser:
         except update.WrongResult:
             expected = ", ".join(("the change to w", *self.states))
             raise BadInput(f"{rule.__name__}.update must return: {expected}") from None
+        except KeyError as error:  # Numba's word for a field that a record lacks
+            raise unknown(
+                f"setting of {rule.__name__}", error.args[0], self._rule.dtype.names or ()
+            ) from None
         except NumbaError as error:
             raise BadInput(_explained(rule, str(error))) from error
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import signature
 from numba.extending import intrinsic
 
-from streamrl.jit.lanes import FLOAT, LANES, Lanes, multiply_add, splat
+from streamrl.jit.lanes import INT, LANES, Lanes, multiply_add, splat
 from streamrl.jit.memory import (
     FLUSH_DENORMALS,
     emit_load,
@@ -163,9 +163,9 @@ def _load_state(_: Any, at: Any, stride: Any, cleared: Any, count: Any, states: 
         loaded = []
         for k in range(len(kind)):
             is_cleared = cgutils.is_true(builder, builder.and_(cleared, cleared.type(1 << k)))
-            keep = splat(builder, builder.select(is_cleared, FLOAT(0), FLOAT(1)), LANES)
+            keep = splat(builder, builder.select(is_cleared, INT(0), INT(-1)), LANES)
             state = emit_load(builder, _state_at(builder, at, stride, k), LANES, count)
-            loaded.append(builder.fmul(state, keep))
+            loaded.append(builder.bitcast(builder.and_(builder.bitcast(state, keep.type), keep), state.type))
         return context.make_tuple(builder, kind, loaded)
 
     return signature(kind, at, types.int64, types.int64, types.int64, states), emit
