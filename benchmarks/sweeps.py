@@ -11,29 +11,45 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from streamrl.records import RunFolder, TrialRecord
 
 
-def timed(*words: object, cores: int = 2) -> tuple[float, float, float]:
-    """A command's seconds, and the peak MB of its own process and of its largest worker."""
-    began, own, worker = time.perf_counter(), 0, 0
-    process = psutil.Popen(
+@dataclass
+class Cost:
+    seconds: float = 0
+    driver_mb: float = 0
+    worker_mb: float = 0
+    cpu: list[tuple[float, float]] = field(
+        default_factory=list
+    )  # a time, and all processes' CPU seconds by then
+
+
+def timed(*words: object, cores: int = 2) -> Cost:
+    began, cost, cpu = time.perf_counter(), Cost(), {}
+    command = psutil.Popen(
         [sys.executable, "-m", "streamrl", *map(str, words)],
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]),
     )
     while True:
         with suppress(psutil.TimeoutExpired):
-            assert process.wait(1) == 0
-            return time.perf_counter() - began, own / 1e6, worker / 1e6
+            assert command.wait(0.5) == 0
+            cost.seconds = time.perf_counter() - began
+            return cost
         with suppress(psutil.NoSuchProcess):
-            own = max(own, process.memory_info().rss)
-            worker = max([worker, *(child.memory_info().rss for child in process.children(recursive=True))])
+            cost.driver_mb = max(cost.driver_mb, command.memory_info().rss / 2**20)
+            cpu[command.pid] = sum(command.cpu_times()[:2])
+            for child in command.children(recursive=True):
+                cost.worker_mb = max(cost.worker_mb, child.memory_info().rss / 2**20)
+                cpu[child.pid] = sum(child.cpu_times()[:2])
+        cost.cpu.append((time.time(), sum(cpu.values())))
 
 
 def space(folder: Path, settings: str) -> Path:
@@ -56,14 +72,20 @@ def span(records: Sequence[TrialRecord]) -> float:
 def many(folder: Path, count: str = "5000") -> None:
     tiny = space(folder, "env: minatar/breakout, hidden: 4, steps: 20, log_every: 20")
     command = ("sweep", tiny, f"seeds={count}", "--out", folder / "run")
-    seconds, driver, _ = timed(*command)
+    cost = timed(*command)
     records = sorted(RunFolder.open(folder / "run").trials(), key=start)
-    fifth = len(records) // 5
-    each = [1000 * span(records[i * fifth : (i + 1) * fifth]) / fifth for i in range(5)]
-    print(f"{len(records):,} trials on two cores in {seconds:.0f} s; driver's peak {driver:.0f} MB")
-    print("ms a trial, training included, by fifth of the sweep:", *(f"{ms:.0f}" for ms in each))
+    size = len(records) // 5
+    fifths = [records[i * size : (i + 1) * size] for i in range(5)]
+    print(f"{len(records):,} trials on two cores in {cost.seconds:.0f} s and {cost.cpu[-1][1]:.0f} s of CPU")
+    print(f"peaks: driver {cost.driver_mb:.0f} MB, worker {cost.worker_mb:.0f} MB")
+    print("ms a trial, training included, in each fifth of the sweep")
+    print("  a worker's wall time:", *(f"{2000 * span(fifth) / size:.0f}" for fifth in fifths))
+    cpu = [np.interp([start(fifth[0]), end(fifth[-1])], *zip(*cost.cpu, strict=True)) for fifth in fifths]
+    print("  CPU of all processes:", *(f"{1000 * (after - before) / size:.0f}" for before, after in cpu))
     print("most files in a trial:", max(len(list(record.path.iterdir())) for record in records))
-    print(f"status {timed('status', folder / 'run')[0]:.2f} s; rerun {timed(*command)[0]:.2f} s")
+    for name, words in {"status": ("status", folder / "run"), "rerun": command}.items():
+        before = sum(os.times()[2:4])
+        print(f"{name}: {timed(*words).seconds:.2f} s, {sum(os.times()[2:4]) - before:.2f} s of CPU")
 
 
 def scaling(folder: Path) -> None:
@@ -73,7 +95,7 @@ def scaling(folder: Path) -> None:
         for cores in (1, 2):
             out = folder / f"{cores}-{steps}"
             command = ("sweep", space(folder, f"env: {env}, steps: {steps}"), f"seeds={cores}", "--out", out)
-            worker = timed(*command, cores=cores)[2]
+            worker = timed(*command, cores=cores).worker_mb
             speeds.append(cores * steps / span(RunFolder.open(out).trials()))
         one, two = speeds
         print(f"{env}: {one:,.0f} steps/s on one core, {two:,.0f} on two ({two / one:.2f}x)")

@@ -35,7 +35,7 @@ def writing_a_checkpoint(record):
 class Ordeal:
     def __init__(self, folder, seed):
         self.rng = random.Random(seed)
-        self.out, self.space, self.seeds = folder / "run", folder / "space.yaml", 2 + KILLS // 6
+        self.out, self.space, self.seeds = folder / "run", folder / "space.yaml", 2 + KILLS // 4
         self.space.write_text(SPACE)
         self.safe = []  # (trial id, a time, the step that its next attempt must have kept)
         self.untouched = {}
@@ -148,7 +148,8 @@ def test_each_cell_ends_with_the_result_of_an_undisturbed_run(tmp_path):
     ordeal.rng.shuffle(faults)
     ordeal.start()
     try:
-        for fault in faults:
+        for number, fault in enumerate(faults, 1):
+            print(f"{number} of {len(faults)}: {fault.__name__}", flush=True)
             fault()
         assert ordeal.sweep.finish() == 0, ordeal.sweep.output
     finally:
