@@ -35,7 +35,7 @@ def run(args: Namespace) -> int:
 
 
 def _count(text: str) -> int:
-    if not text.isdigit() or not 1 <= int(text) <= 1000:
+    if not text.isdecimal() or not 1 <= int(text) <= 1000:
         raise ArgumentTypeError(f"must be a whole number from 1 to 1000, not '{text}'")
     return int(text)
 
@@ -67,7 +67,7 @@ def _run(args: Namespace, stop: Stop) -> int:
             say_version_changes(records)
             try:
                 states += Counter(_run_missing(args, folder, list(zip(specs, records, strict=True)), stop))
-            except BadInput:  # refused once the nodes were known; reports would call these trials missing
+            except BadInput:  # refused once the nodes were known
                 folder.withdraw(new)
                 raise
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from streamrl.cli.running import RESUME, Stop, run_stoppable, say, say_version_changes
+from streamrl.errors import BadInput
 from streamrl.trial.signals import STOPPED
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def _run(args: Namespace, stop: Stop) -> int:
     spec = resolve(parse_overrides(args.settings), folder.defaults)
     check_runnable([spec.config])
     folder = RunFolder.create(args.out)
-    folder.add([spec])
+    new = folder.add([spec])
     if folder.running(spec.id):
         say(f"Waiting for trial {spec.id}, which another command is running or has just lost.")
     while not (record := folder.trial(spec.id)).finished:
@@ -49,6 +50,9 @@ def _run(args: Namespace, stop: Stop) -> int:
             _train(folder, spec, stop)
         except Busy:
             time.sleep(1)
+        except BadInput:  # refused once the learner was made
+            folder.withdraw(new)
+            raise
     print(_outcome(record))
     return 0
 
@@ -77,4 +81,4 @@ def _outcome(record: "TrialRecord") -> str:
     rows = (line.split(b",") for line in record.csv("episodes").splitlines()[1:])
     scores = [float(row[1]) for row in rows if int(row[0]) > 0.9 * record.step]
     score = f"Mean return {sum(scores) / len(scores):.4g}" if scores else "No episode ended"
-    return f"Done, {record.step:,} steps. {score} in the last tenth. Records are in {record.path}"
+    return f"Done at step {record.step:,}. {score} in the last tenth. Records are in {record.path}"

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -89,11 +90,10 @@ class RunFolder:
         return new
 
     def withdraw(self, ids: Iterable[str]) -> None:
-        """Removes those of these trials that are still pending."""
+        """Removes those of these new trials that never took a step. Reports would call them missing."""
         for record in self.trials(ids):
-            if record.state == "pending":
-                (record.path / SETTINGS).unlink()
-                record.path.rmdir()
+            if record.state in ("pending", "failed") and not record.attempts:
+                shutil.rmtree(record.path)
 
     def keep_space(self, space: Space) -> None:
         """Keeps a space as it was run, overrides included."""

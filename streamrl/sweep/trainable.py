@@ -91,6 +91,7 @@ class Trainable(tune.Trainable):
 
 def open_trial(trainable: tune.Trainable, folder: RunFolder, spec: TrialSpec) -> Trial:
     """The trial, held to the cores and GPU that Tune gave the trainable."""
+    assert trainable.trial_resources is not None
     granted = Resources.from_ray(trainable.trial_resources.required_resources)
     return Trial(folder, spec, placement(spec.config, granted))
 

@@ -15,7 +15,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 class _Summing:
-    """Passes writes on to a file. It holds back a full disk's error, which torch would hide behind its own."""
+    """Passes writes on to a file, and keeps a full disk's error, which torch would hide behind its own."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.checksum = _FIRST_CHECKSUM

@@ -8,9 +8,11 @@ from streamrl.settings import Config, is_batched, typed
 
 class Learner(Protocol):
     step: int
-    diverged: bool
     protocol: dict[str, Any]  # what makes scores comparable
     episode_columns: tuple[str, ...]
+
+    @property
+    def diverged(self) -> bool: ...
 
     def advance(self, until: int) -> list[tuple]:
         """Trains to at least step `until`, or until it diverges, and returns the episodes that ended.

@@ -27,6 +27,9 @@ class Trial:
     `placement` is the `device` and `threads` that a scheduler granted.
     """
 
+    _saved: tuple[int, bool]  # the last checkpoint's step, and whether an evaluation was due
+    _published: tuple[float, int]  # the time and the step of the record's last update
+
     def __init__(self, folder: RunFolder, spec: TrialSpec, placement: Config | None = None) -> None:
         self._folder = folder
         self._spec = spec

@@ -46,3 +46,10 @@ def test_bad_input_is_refused_before_a_folder_is_made(tmp_path, capsys, word, hi
     settings = dict(pair.split("=") for pair in ("agent=adaptive_q", "env=minatar/breakout", word))
     assert main(["train", *map("=".join, settings.items()), "--out", str(tmp_path / "run")]) == 2
     assert hint in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_a_network_that_is_refused_leaves_no_trial_behind(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text("def network(shape, outputs): return 'no network'")
+    words = [*SETTINGS[:2], f"network={tmp_path}/mine.py:network", "--out", str(tmp_path / "run")]
+    assert main(["train", *words]) == 2
+    assert "torch.nn.Module" in capsys.readouterr().err and trials(tmp_path / "run") == []
