@@ -5,6 +5,7 @@ import os
 import secrets
 import select
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from typing import Any
 
 import psutil
 
+from streamrl.errors import BadInput
 from streamrl.launch import slurm
 from streamrl.launch.node import START_SECONDS, Node, passes_doctor, ray_node, spawn
 from streamrl.trial.signals import STOP_SIGNALS
@@ -161,12 +163,31 @@ def serve_as_worker(doctor_arguments: Sequence[str]) -> int:
     Signals()  # the head decides when to stop, once the trials have saved
     if not passes_doctor(doctor_arguments):
         return _UNFIT
-    invitation = sys.stdin.readline()
+    invitation = json.loads(sys.stdin.readline() or "null")
     if not invitation:
         return 0
-    with ray_node(**json.loads(invitation)) as node:
+    reached_head = _answers(invitation["head"])
+    with ray_node(**invitation) as node:
         while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
             if node.process.poll() is not None:
+                if reached_head and not _answers(invitation["head"]):
+                    _give_up_allocation()
                 say(f"Ray ended on {os.environ['SLURMD_NODENAME']}:\n{node.last_words()}")
                 return 1
     return 0
+
+
+def _answers(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with suppress(OSError), socket.create_connection((host, int(port)), timeout=30):
+        return True
+    return False
+
+
+def _give_up_allocation() -> None:
+    """Under --no-kill, a job that has lost its first node would hold the others, idle, until its limit."""
+    job_id = os.environ["SLURM_JOB_ID"]
+    try:
+        slurm.requeue(job_id)
+    except BadInput:
+        slurm.call("scancel", "--state=RUNNING", job_id)

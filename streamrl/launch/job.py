@@ -3,9 +3,11 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from subprocess import Popen
 
 from streamrl.errors import BadInput
 from streamrl.launch import slurm
@@ -17,6 +19,7 @@ from streamrl.records.files import read_json, write_json
 from streamrl.trial.signals import STOPPED
 
 MAX_IDLE_ALLOCATIONS = 3
+_ID = "sweep"  # among Ray's jobs
 # The statuses of `streamrl sweep` that another allocation wouldn't change.
 _FINAL = {0: "the sweep is complete", 1: "the sweep ended with failures", 2: "the sweep was refused"}
 
@@ -77,7 +80,7 @@ def run_allocation(snapshot: Path) -> int:
 def _requeue(job_id: str, signals: Signals) -> bool:
     for _ in range(5):  # a busy controller times out now and then
         try:
-            slurm.call("scontrol", "requeue", "Incomplete", job_id)  # never a job that has been cancelled
+            slurm.requeue(job_id)
             return True
         except BadInput as error:
             if signals.ended_by_slurm:  # the requeue's own TERM can reach scontrol
@@ -116,14 +119,27 @@ def _requeue_deadline() -> float | None:
 
 
 def _submit(cluster: Cluster, request: Request, signals: Signals) -> int | None:
-    sweep = [sys.executable, "-m", "streamrl", "sweep", *request.words()]
-    options = [f"--address={cluster.head.dashboard}", "--submission-id=sweep", "--log-color=false"]
-    command = [*RAY, "job", "submit", *options, "--", *sweep]
-    # TERM ends Ray's dashboard, and the client's traceback at that would make a clean stop look like a crash.
-    with cluster.head.log.open("ab") as errors:
-        client = spawn(command, env=cluster.head.environment | {"PYTHONUNBUFFERED": "1"}, stderr=errors)
+    head, sweep = cluster.head, [sys.executable, "-m", "streamrl", "sweep", *request.words()]
+    command = [*RAY, "job", "submit", f"--address={head.dashboard}", f"--submission-id={_ID}", "--", *sweep]
+    # The client would report a requeue as a failure, and crash on TERM, so the sweep's output bypasses it.
+    head.job_output(_ID).touch()
+    with head.log.open("ab") as log, head.job_output(_ID).open("rb") as output:
+        client = spawn(command, env=head.environment, stdout=log, stderr=log)
+
+        def relay() -> None:
+            sys.stdout.buffer.write(output.read())
+            sys.stdout.flush()
+
+        try:
+            return _follow(cluster, client, signals, relay)
+        finally:
+            relay()
+
+
+def _follow(cluster: Cluster, client: Popen, signals: Signals, relay: Callable[[], None]) -> int | None:
     deadline = None
     while cluster.alive():
+        relay()
         if signals.received:
             cluster.warn_sweeps()
             # The sweep has yet to start, or Slurm is about to kill this job: the next allocation will tell.
@@ -136,7 +152,7 @@ def _submit(cluster: Cluster, request: Request, signals: Signals) -> int | None:
                 return None
         if client.poll() is not None:
             # The client's own status is only 0 or 1, and it can lose its connection while the sweep goes on.
-            job = cluster.get("/api/jobs/sweep")
+            job = cluster.get(f"/api/jobs/{_ID}")
             if job and job["status"] in ("SUCCEEDED", "FAILED", "STOPPED"):
                 return job["driver_exit_code"]
             if not job and not cluster.sweeps() and not signals.ended_by_slurm:

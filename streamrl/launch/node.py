@@ -19,7 +19,7 @@ import psutil
 
 from streamrl.launch import allocation
 from streamrl.sweep.allocation import usable_cores, usable_memory
-from streamrl.sweep.environment import ONE_THREAD, QUIET
+from streamrl.sweep.environment import FEW_HEAPS, ONE_THREAD, QUIET
 
 RAY = (sys.executable, "-P", "-m", "ray.scripts.scripts")
 START_SECONDS = 600  # forty Pythons can take minutes to start from a shared file system
@@ -62,6 +62,9 @@ class Node:
         """Where workers join, once Ray has started."""
         file = self.temp / _RAYS_OWN / "ray_current_cluster"
         return file.read_text() if file.exists() else None
+
+    def job_output(self, submission_id: str) -> Path:
+        return self.temp / _RAYS_OWN / "session_latest" / "logs" / f"job-driver-{submission_id}.log"
 
     def last_words(self) -> str:
         return self.log.read_text(errors="replace")[-4000:]
@@ -126,6 +129,7 @@ def _environment(temp: Path, hosts: list[str]) -> dict[str, str]:
         **inherited,
         **QUIET,
         **ONE_THREAD,
+        **FEW_HEAPS,
         **_SETTINGS,
         "RAY_AUTH_TOKEN_PATH": str(temp / "token"),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),

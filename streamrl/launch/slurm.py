@@ -31,6 +31,10 @@ def sbatch(script: str, *options: str) -> str:
     return call("sbatch", *options, input=script, env=environment)
 
 
+def requeue(job_id: str) -> None:
+    call("scontrol", "requeue", "Incomplete", job_id)  # never a job that has been cancelled
+
+
 def seconds_left() -> float:
     """Until this job's time limit."""
     left = call("squeue", "--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%L")

@@ -10,7 +10,8 @@ import streamrl
 from streamrl.errors import BadInput
 from streamrl.records import RunFolder
 from streamrl.records.files import read_json, write_json
-from streamrl.settings import Space, TrialSpec, check_runnable, load_space, user_code
+from streamrl.settings import Space, TrialSpec, load_space, user_code
+from streamrl.trial.preflight import preflight
 from streamrl.shipped import shipped
 
 # Libraries are too large to copy. These are the ones that can change a result.
@@ -56,7 +57,7 @@ class Request:
         user_code.search(folder.code)
         space = load_space(self.space, self.overrides)
         specs = space.trials(folder.defaults)
-        check_runnable(spec.config for spec in specs)
+        preflight([spec.config for spec in specs])
         return space, specs
 
 

@@ -126,14 +126,16 @@ def test_a_sweep_outlasts_a_time_limit_and_a_preemption_as_it_was_submitted(tmp_
     job.hurry()
     assert job.ending() == ("COMPLETED", 0)
     assert job.field("RestartCnt") == "2"
+    assert job.log.count("Stopped with 0 of 2 done") == 2
+    assert "Finished with 2 of 2 done" in job.log
     assert_as_if_uninterrupted(sweep, specs)
     assert_nothing_left()
 
 
 def test_a_lost_node_costs_only_its_trials_last_interval(tmp_path):
     sweep = Sweep(tmp_path / "back\\slash and\nnewline", trials=2, checkpoint_seconds=2)
-    # From an interactive job, whose memory and GPU must not pass on to the sweep's.
-    job = sweep.submit(prefix=["srun", "--gres=gpu:1", "--mem-per-cpu=1000"])
+    interactive = ["srun", "--gres=gpu:1", "--mem-per-cpu=1000"]  # which must not pass on to the sweep's job
+    job = sweep.submit(prefix=interactive, setup="export RAY_health_check_timeout_ms=4000")  # for less wait
     job.until(lambda: all(trial.checkpoint_step for trial in sweep.trials()), "checkpoints")
     with crashed("n2"):
         (lost,) = (trial for trial in sweep.trials() if trial.attempts[0]["host"] == "n2")
@@ -147,6 +149,17 @@ def test_a_lost_node_costs_only_its_trials_last_interval(tmp_path):
     assert moved["step"] >= lost.checkpoint_step > 0
     assert "the sweep is complete" in job.log
     assert_as_if_uninterrupted(sweep, load_space(sweep.space).trials())
+
+
+def test_the_loss_of_the_first_node_requeues_the_job(tmp_path):
+    sweep = Sweep(tmp_path, trials=1)
+    # By default a worker's Ray waits three minutes for a silent head.
+    patience = "RAY_grpc_client_keepalive_timeout_ms=10000 RAY_gcs_rpc_server_reconnect_timeout_s=10"
+    job = sweep.submit(setup=f"export {patience}")
+    job.until(lambda: "Ray is up" in job.log, "Ray's start")
+    with crashed(job.field("BatchHost")):
+        job.await_requeue(1)
+    assert_nothing_left()
 
 
 def test_two_sweeps_share_nodes_keep_to_them_and_one_outlives_the_other(tmp_path, monkeypatch):
@@ -254,7 +267,7 @@ def test_a_trial_that_hangs_does_not_cost_the_requeue(tmp_path):
     job.until(lambda: sweep.training(1), "training")
     sweep.hold.write_text("3600")
     job.until(lambda: (tmp_path / "asleep-3600").exists(), "the hang")
-    minutes = math.ceil((time.monotonic() - submitted + 15) / 60)
+    minutes = math.ceil((time.monotonic() - submitted + 20) / 60)
     run("scontrol", "update", f"JobId={job.id}", f"TimeLimit={minutes}")
     run("scancel", "--batch", "--signal=USR1", job.id)
     job.until(lambda: "s to stop" in job.log, "the warning")
