@@ -42,13 +42,14 @@ def _count(text: str) -> int:
 
 def _run(args: Namespace, stop: Stop) -> int:
     from streamrl.records import RunFolder
-    from streamrl.settings import check_runnable, load_space, user_code
+    from streamrl.settings import load_space, user_code
+    from streamrl.trial.preflight import preflight
 
     folder = RunFolder.preview(args.out)
     user_code.search(folder.code)
     space = load_space(args.space, args.overrides)
     specs = space.trials(folder.defaults)
-    check_runnable(spec.config for spec in specs)
+    preflight([spec.config for spec in specs])
     with ExitStack() as stack:
         if args.wandb is not None:
             from streamrl.tracking.mirror import check_project, mirrored

@@ -32,12 +32,13 @@ def run(args: Namespace) -> int:
 
 def _run(args: Namespace, stop: Stop) -> int:
     from streamrl.records import Busy, RunFolder
-    from streamrl.settings import check_runnable, parse_overrides, resolve, user_code
+    from streamrl.settings import parse_overrides, resolve, user_code
+    from streamrl.trial.preflight import preflight
 
     folder = RunFolder.preview(args.out)
     user_code.search(folder.code)
     spec = resolve(parse_overrides(args.settings), folder.defaults)
-    check_runnable([spec.config])
+    preflight([spec.config])
     folder = RunFolder.create(args.out)
     new = folder.add([spec])
     if folder.running(spec.id):

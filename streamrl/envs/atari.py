@@ -21,7 +21,8 @@ class Atari(Game):
     def __init__(self, env: str, seed: int) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._random = random.Random(seed)
-        self._ale = ale = ale_py.ALEInterface()
+        ale: Any = ale_py.ALEInterface()
+        self._ale = ale
         ale.setInt("random_seed", self._random.getrandbits(31))
         ale.setFloat("repeat_action_probability", 0.0)
         ale.setInt("frame_skip", 1)

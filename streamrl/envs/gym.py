@@ -12,17 +12,18 @@ _DEFAULT_IMAGES = ((10, 10), (84, 84))
 
 
 class Gym(Game):
-    """Images keep their shape if a default network takes their size, or with `any_image`. The rest is flattened."""
+    """Observations are flattened, but for images of a default network's size, or with `any_image` all."""
 
     can_save = False
 
     def __init__(self, env: str, seed: int, any_image: bool = False) -> None:
-        self._env: Any = make_gym(env)
+        self._env = make_gym(env)
         self._seed: int | None = seed
         self._space = space = self._env.observation_space
+        actions: Any = self._env.action_space
         self._first_action, self.num_actions = (
-            int(self._env.action_space.start),
-            int(self._env.action_space.n),
+            int(actions.start),
+            int(actions.n),
         )
         self.protocol = {"library": "gymnasium", "version": gymnasium.__version__}
         self.shape = (gymnasium.spaces.flatdim(space),)

@@ -35,8 +35,8 @@ class MinAtar(Game):
 
     def state(self) -> dict[str, Any]:
         game = {name: _plain(value) for name, value in vars(self._game).items() if name != "random"}
-        kind, key, *rest = self._random.get_state()
-        return {"game": game, "random": (kind, key.tolist(), *rest), "last_action": self._last_action}  # type: ignore[attr-defined]
+        random = [_plain(part) for part in self._random.get_state()]
+        return {"game": game, "random": tuple(random), "last_action": self._last_action}
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, value in state["game"].items():
@@ -48,7 +48,7 @@ class MinAtar(Game):
 
 @cache
 def _rules(game: str) -> Any:
-    """The game's own file alone: `import minatar` would load matplotlib, seaborn and pandas into each worker."""
+    """The game's file alone: `import minatar` would load matplotlib and seaborn into each worker."""
     package: Any = find_spec("minatar")
     return runpy.run_path(str(Path(package.origin).parent / "environments" / f"{game}.py"))["Env"]
 

@@ -27,7 +27,7 @@ class Play:
             obs.reshape(self.game.frame_stack, -1)[1:] = obs[: self._frame_size]
 
     def step(self, action: int, obs: np.ndarray, next_obs: np.ndarray) -> tuple[float, bool, bool]:
-        """The raw reward, and whether the step is terminal or a time-out. A lost life is terminal, but not `over`."""
+        """The raw reward, terminated and truncated. A lost life is terminal, but not `over`."""
         game = self.game
         frame, reward, ended = game.step(action)
         if game.frame_stack > 1:

@@ -17,7 +17,7 @@ from numba.extending import is_jitted
 
 from streamrl.jit.lanes import TARGET
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _FOUNDATION = repr((TARGET, [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]))
 _compiled: dict[str, Any] = {}
 

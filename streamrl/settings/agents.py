@@ -38,7 +38,7 @@ def rule_settings(rule: Any) -> type[TrialSettings]:
         raise unknown(f"objective of {rule.__name__}", rule.objective, streaming.OBJECTIVES)
     own = []
     for name, hint in typing.get_type_hints(rule).items():
-        if name in ("objective", "state") or typing.get_origin(hint) is typing.ClassVar:
+        if name in ("objective", "traces") or typing.get_origin(hint) is typing.ClassVar:
             continue
         if not hasattr(rule, name):
             raise BadInput(f"setting {name} of {rule.__name__} needs a default")

@@ -163,15 +163,19 @@ def memory_bytes(config: Config) -> int:
     kind = family(str(config["env"]))
     observation = _observation_bytes(str(config["env"]))
     if config["agent"] == "dqn":
-        frame = observation // 4 if kind == "atari" else observation
-        transitions = min(int(config["buffer_size"]), int(config["steps"]))
-        stored, batch, envs = transitions * (frame * 17 // 16 + 56), int(config["batch_size"]), 1
+        stored, batch, envs = replay_bytes(config), int(config["batch_size"]), 1
     else:
         envs = int(config["num_envs"])
         rollout = envs * int(config["rollout_steps"])
         stored, batch = rollout * observation, rollout // int(config["minibatches"])
     activations = batch * (10 * observation + 32 * int(config.get("hidden", 512)))
     return _PROCESS_BYTES + stored + activations + envs * _ENVIRONMENT_BYTES[kind]
+
+
+def replay_bytes(config: Config) -> int:
+    env = str(config["env"])
+    frame = _observation_bytes(env) // (4 if family(env) == "atari" else 1)
+    return min(int(config["buffer_size"]), int(config["steps"])) * (frame * 17 // 16 + 56)
 
 
 def _observation_bytes(env: str) -> int:

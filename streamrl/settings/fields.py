@@ -116,8 +116,7 @@ def setting(
     return dataclasses.field(default=default, metadata={"setting": spec})
 
 
-@cache
-def fields_of(settings: type) -> dict[str, Field]:
+def _read_fields(settings: type) -> dict[str, Field]:
     hints = typing.get_type_hints(settings)
     found = {}
     for field in dataclasses.fields(settings):
@@ -131,3 +130,6 @@ def fields_of(settings: type) -> dict[str, Field]:
         spec = field.metadata.get("setting", Field(default=field.default))
         found[field.name] = dataclasses.replace(spec, name=field.name, kind=kind, words=tuple(words))
     return found
+
+
+fields_of: Callable[[type], dict[str, Field]] = cache(_read_fields)

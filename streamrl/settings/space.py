@@ -23,7 +23,7 @@ _SUITE_BY_SQUASHED = {squash(name): envs for name, envs in SUITES.items()}
 
 @dataclass
 class Block:
-    """The top of a space, or one variant. Environments and seeds are kept as the grids of `env` and `seed`."""
+    """The top of a space, or one variant. Environments and seeds are the grids of `env` and `seed`."""
 
     fixed: dict[str, Any] = field(default_factory=dict)
     grid: dict[str, Any] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class Space:
         return sorted(specs.values(), key=lambda spec: spec.config["seed"])
 
     def to_yaml(self) -> str:
-        """A space that gives the same trials from any folder, with users' code pinned to its present source."""
+        """A space that gives the same trials from any folder, with users' code pinned as it is now."""
         document: dict[str, Any] = {"name": self.name, "base": self.top.fixed}
         if self.top.grid:
             document["grid"] = self.top.grid

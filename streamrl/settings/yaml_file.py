@@ -34,8 +34,9 @@ class blaming:  # named like contextlib.suppress; a class, because it runs for e
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, BadInput) and isinstance(self.source, Text) and self.source.path:
-            if not str(error).startswith(f"{self.source.path}, line"):
-                error.args = (f"{self.source.path}, line {self.source.line}: {error}",)
+            where = f"{self.source.path}, line"
+            if not str(error).startswith(where):
+                error.args = (f"{where} {self.source.line}: {error}",)
 
 
 def folder_of(source: object) -> Path | None:

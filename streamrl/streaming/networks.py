@@ -55,8 +55,8 @@ def _convolved(shape: Shape) -> list[Shape]:
     """The shape of the observation, and after each convolution."""
     if len(shape) != 1 and shape[1:] not in CONVOLUTIONS:
         raise BadInput(
-            f"there is no default network for observations of shape {shape}. They must be (channels, 10, 10), "
-            "(channels, 84, 84) or a vector; for others, give network=FILE.py:name"
+            f"there is no default network for observations of shape {shape}. They must be a vector, "
+            "(channels, 10, 10) or (channels, 84, 84); for others, give network=FILE.py:name"
         )
     shapes = [shape]
     for filters, kernel, stride in CONVOLUTIONS.get(shape[1:], ()):

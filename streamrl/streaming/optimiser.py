@@ -103,7 +103,7 @@ class Optimiser:
 def _state_names(rule: Any) -> tuple[str, ...]:
     if not issubclass(rule, Rule):
         raise BadInput(f"{rule.__name__} must be a subclass of streamrl.Rule")
-    names = tuple(inspect.signature(rule.update).parameters)  # type: ignore[attr-defined]
+    names = tuple(inspect.signature(rule.update).parameters)
     if names[1:3] != ("w", "g") or len(names) > 3 + _MOST_STATES:
         raise BadInput(f"{rule.__name__}.update must take self, w, g and up to {_MOST_STATES} kinds of state")
     if hasattr(rule, "measure") and tuple(inspect.signature(rule.measure).parameters) != names:

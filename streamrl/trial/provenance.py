@@ -32,7 +32,7 @@ def new_attempt(step: int, exact: bool) -> dict[str, Any]:
     return {
         "time": datetime.now(UTC).isoformat(timespec="microseconds"),
         "host": socket.gethostname(),
-        "cpu": _cpu(),
+        "cpu": cpu_name(),
         "step": step,
         "exact": exact,
         "versions": versions(),
@@ -47,7 +47,7 @@ def changes_since(records: Iterable[TrialRecord]) -> list[str]:
 
 
 @cache
-def _cpu() -> str:
+def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
     return model[1] if model else platform.machine()

@@ -118,5 +118,6 @@ def assert_matches(agent, shape, num_actions, count=12):
     ends = np.cumsum([w.numel() for w in agent.network.parameters()])[:-1]
     moves = (np.split(flat(network) - start, ends) for network in (agent.network, reference.network))
     for w, ours, theirs in zip(agent.network.parameters(), *moves, strict=True):
-        assert np.linalg.norm(ours - theirs) <= 2e-3 * np.linalg.norm(theirs) + 1e-9
+        rounding = 2e-7 * w.norm().item() + 1e-9
+        assert np.linalg.norm(ours - theirs) <= 2e-3 * np.linalg.norm(theirs) + rounding
         assert np.any(theirs) == w.requires_grad

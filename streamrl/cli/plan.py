@@ -1,0 +1,81 @@
+"""`streamrl plan`: count a space's trials, and estimate their cost."""
+
+import json
+import os
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from streamrl.cli.output import closed_pipe_is_fine, trials_in_words
+from streamrl.sweep.environment import ONE_THREAD
+
+if TYPE_CHECKING:
+    from streamrl.settings import TrialSpec
+    from streamrl.speed.estimate import Estimate
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("space", metavar="SPACE", help="a YAML file, or the name of a shipped space")
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="such as seeds=7 steps=1e5 'grid.eps=[0.1,1]'")
+    add("--json", action="store_true", help="print JSON, with every trial's resolved settings")
+    add("--count-only", action="store_true", help="don't time this machine, which takes some seconds once")
+
+
+def run(args: Namespace) -> int:
+    os.environ.update(ONE_THREAD)
+    from streamrl.games import family
+    from streamrl.settings import load_space
+    from streamrl.speed.estimate import estimate
+    from streamrl.trial.preflight import preflight
+
+    space = load_space(args.space, args.overrides)
+    specs = space.trials()
+    configs = [spec.config for spec in specs]
+    preflight([config for config in configs if family(str(config["env"])) != "craftax"])
+    cost = None if args.count_only else estimate(configs)
+    steps = sum(int(config["steps"]) for config in configs)
+    with closed_pipe_is_fine():
+        if args.json:
+            counts = {"name": space.name, "trials": len(specs), "steps": steps}
+            ids = [spec.id for spec in specs]
+            print(json.dumps(counts | (asdict(cost) if cost else {}) | {"ids": ids, "configs": configs}))
+        else:
+            print(f"{space.name}: {trials_in_words(len(specs))}, {steps:,} steps")
+            print("\n".join(_contents(specs) + (_costs(cost) if cost else [])))
+    return 0
+
+
+def _contents(specs: "list[TrialSpec]") -> list[str]:
+    methods = Counter(spec.variant or spec.config["agent"] for spec in specs)
+    envs, seeds = ({spec.config[key] for spec in specs} for key in ("env", "seed"))
+    return [
+        f"  Methods       {', '.join(f'{name} ({count:,})' for name, count in methods.items())}",
+        f"  Environments  {', '.join(sorted(map(str, envs))) if len(envs) <= 5 else len(envs)}",
+        f"  Seeds         {len(seeds)}",
+    ]
+
+
+def _costs(cost: "Estimate") -> list[str]:
+    from rich.filesize import decimal
+
+    from streamrl.cli.progress import duration
+
+    untimed = [f"  Not timed     {reason}" for reason in cost.untimed]
+    if not cost.disk_bytes:
+        return untimed
+    gpu, disk, running = _hours(cost.gpu_hours), decimal(cost.disk_bytes), decimal(cost.running_trial_bytes)
+    if not cost.gpu_timed:
+        gpu += " if a GPU were no faster than a core; run `plan` on a GPU node to time one"
+    return [
+        f"  Core-hours    {_hours(cost.core_hours)} at this machine's speed, without evaluations",
+        f"  GPU-hours     {gpu}",
+        f"  Longest trial {duration(3600 * cost.longest_trial_hours)}",
+        f"  Disk          about {disk}, and {running} for each running trial",
+        *untimed,
+    ]
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"

@@ -1,0 +1,1 @@
+"""Timing this machine: estimates for a plan, and the benchmark."""
