@@ -49,6 +49,12 @@ def file_times(records):
     return {path: path.stat().st_mtime_ns for r in records if r.finished for path in r.path.iterdir()}
 
 
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def peak_bytes(process):
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
@@ -87,12 +93,8 @@ class Command:
             with suppress(ProcessLookupError, psutil.NoSuchProcess):
                 if os.getsid(pid) == self.process.pid:
                     self._family.add(psutil.Process(pid))
-        alive = []
-        for process in self._family:
-            with suppress(psutil.NoSuchProcess):
-                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                    alive.append(process)
-        return alive
+        self._family = set(filter(alive, self._family))
+        return list(self._family)
 
     def writer_of(self, trial_id):
         for process in self.family():

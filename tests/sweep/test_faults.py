@@ -13,7 +13,8 @@ from datetime import UTC, datetime
 
 import psutil
 
-from tests.sweep.commands import Command, file_times, outcome, outcome_alone, trials, wait_for
+from streamrl.records import RunFolder
+from tests.sweep.commands import Command, alive, file_times, outcome, outcome_alone, trials, wait_for
 
 KILLS = int(os.environ.get("STREAMRL_KILLS", 3))
 SPACE = """
@@ -30,6 +31,10 @@ def any_moment(record):
 
 def writing_a_checkpoint(record):
     return any(record.path.glob(".checkpoint-*"))
+
+
+def holding_two_checkpoints(record):
+    return len(list(record.path.glob("checkpoint-*"))) == 2 and "episodes.csv" in record.committed
 
 
 class Ordeal:
@@ -84,7 +89,7 @@ class Ordeal:
         record, worker = self.victim(moment)
         self.note([record])
         worker.kill()
-        wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+        wait_for(lambda: not alive(worker))
 
     def worker_writing_a_checkpoint(self):
         self.worker(writing_a_checkpoint)
@@ -98,6 +103,7 @@ class Ordeal:
 
     def driver_as_ray_starts(self):
         """Kills it twice: at work, and then as soon as some of Ray's processes are up."""
+        self.seeds += 1  # so that there is something left to start Ray for
         self.driver()
         processes = self.rng.randint(2, 6)
         self.sweep.wait_for(lambda: len(self.sweep.family()) >= processes)
@@ -110,7 +116,7 @@ class Ordeal:
         self.restart(-signal.SIGKILL)
 
     def everything_then_truncation(self):
-        record, _ = self.victim(lambda record: len(list(record.path.glob("checkpoint-*"))) == 2)
+        record, _ = self.victim(holding_two_checkpoints)
         self.sweep.kill_everything()
 
         def damage():
@@ -125,11 +131,14 @@ class Ordeal:
         """The kernel refuses a worker's writes part way through a file, until the trial has failed."""
         record, worker = self.victim(any_moment)
         self.note([record])
-        limits = worker.rlimit(psutil.RLIMIT_FSIZE)
-        worker.rlimit(psutil.RLIMIT_FSIZE, (5000, limits[1]))
+        limits, room = worker.rlimit(psutil.RLIMIT_FSIZE), 5000 + (record.path / "trial.json").stat().st_size
+        worker.rlimit(psutil.RLIMIT_FSIZE, (room, limits[1]))
+        self.sweep.process.send_signal(signal.SIGSTOP)  # or it might use up the trial's attempts meanwhile
         worker.resume()
-        self.sweep.wait_for(lambda: any("too large" in (r.error or "") for r in trials(self.out)))
+        wait_for(lambda: not RunFolder.open(self.out).running(record.id))
+        assert "too large" in RunFolder.open(self.out).trial(record.id).error
         worker.rlimit(psutil.RLIMIT_FSIZE, limits)
+        self.sweep.process.send_signal(signal.SIGCONT)
 
 
 def test_each_cell_ends_with_the_result_of_an_undisturbed_run(tmp_path):
