@@ -34,16 +34,17 @@ def run(args: Namespace) -> int:
     specs = space.trials()
     configs = [spec.config for spec in specs]
     preflight([config for config in configs if family(str(config["env"])) != "craftax"])
-    cost = None if args.count_only else estimate(configs)
     steps = sum(int(config["steps"]) for config in configs)
     with closed_pipe_is_fine():
         if args.json:
             counts = {"name": space.name, "trials": len(specs), "steps": steps}
-            ids = [spec.id for spec in specs]
-            print(json.dumps(counts | (asdict(cost) if cost else {}) | {"ids": ids, "configs": configs}))
+            costs = {} if args.count_only else asdict(estimate(configs))
+            print(json.dumps(counts | costs | {"ids": [spec.id for spec in specs], "configs": configs}))
         else:
             print(f"{space.name}: {trials_in_words(len(specs))}, {steps:,} steps")
-            print("\n".join(_contents(specs) + (_costs(cost) if cost else [])))
+            print("\n".join(_contents(specs)), flush=True)  # timing takes a while
+            if not args.count_only:
+                print("\n".join(_costs(estimate(configs))))
     return 0
 
 

@@ -65,7 +65,8 @@ def parse_yaml(content: str | bytes, path: Path | None = None) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"{path}, line {mark.line + 1}" if path and mark else repr(content)
-        raise BadInput(f"{where}: not valid YAML: {error.problem}") from None
+        hint = ". It has a non-breaking space" if mark and "\xa0" in (mark.buffer or "") else ""
+        raise BadInput(f"{where}: not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise BadInput(f"{path or repr(content)}: {error.reason}; save it as UTF-8 text") from None
     except RecursionError:

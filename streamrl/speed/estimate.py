@@ -12,7 +12,7 @@ from streamrl.settings import Config, check_runnable, is_batched
 from streamrl.settings.batched import replay_bytes
 from streamrl.speed.probe import cost, workload
 
-_STREAMING_PROBES, _BATCHED_PROBES = 20, 3  # the most for a space; each group of trials gets one at least
+_STREAMING_PROBES, _BATCHED_PROBES = 12, 2  # the most for a space; each group of trials gets one at least
 _TELEMETRY_ROW_BYTES, _RECORD_BYTES = 200, 10_000
 
 

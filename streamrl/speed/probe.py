@@ -24,7 +24,7 @@ _FREE = {
     *("adam_reset", "adam_reset_every", "explore_steps", "eval_every", "eval_episodes", "eval_explore"),
     *("gae_lambda", "max_grad_norm", "log_every", "checkpoint_seconds", "learning_starts", "buffer_size"),
 }
-_SECONDS = 0.4
+_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,9 @@ def measure(config: Config) -> Cost:
     # Learning from the first step, too slowly to diverge, on one core.
     steady = {"steps": 10**9, "lr": 1e-9, "learning_starts": 0, "buffer_size": 10_000, "threads": 1}
     config = config | {key: value for key, value in steady.items() if key in config}
+    rollout_steps, minibatches = int(config.get("rollout_steps", 1)), int(config.get("minibatches", 1))
+    if minibatches > 1 and rollout_steps % minibatches == 0:  # the same updates for each step, sooner
+        config |= {"rollout_steps": rollout_steps // minibatches, "minibatches": 1}
     with tempfile.TemporaryDirectory() as scratch, closing(make_learner(config, Path(scratch))) as learner:
         on_gpu = str(getattr(learner, "device", "cpu")).startswith("cuda")
         clock = time.perf_counter if on_gpu else time.process_time  # a busy login node adds no CPU time

@@ -27,12 +27,12 @@ def test_plan_scales_its_probes_to_the_whole_space(run, monkeypatch):
 
     monkeypatch.setattr(probe, "measure", measure)
     plan = run("plan atari55_main")
-    assert (plan["trials"], len(plan["configs"]), len(probed)) == (1540, 1540, 20)
+    assert (plan["trials"], len(plan["configs"]), len(probed)) == (1540, 1540, 12)
     assert plan["core_hours"] == pytest.approx(55 * 7 * 50e6 * 7e-3 / 3600)
     assert plan["disk_bytes"] == pytest.approx(1540 * 25e6, rel=0.01)
     assert (plan["gpu_hours"], plan["running_trial_bytes"]) == (0, 6000)
     assert run("plan atari55_main seeds=14")["core_hours"] == pytest.approx(2 * plan["core_hours"])
-    assert len(probed) == 20
+    assert len(probed) == 12
 
     plan = run("plan dqn_atari10")
     assert plan["gpu_hours"] == plan["core_hours"] == pytest.approx(plan["steps"] * 2e-3 / 3600)
