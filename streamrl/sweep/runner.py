@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ import ray
 from ray import tune
 from ray.experimental import internal_kv
 from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.progress_reporter import TrialProgressCallback
 
 from streamrl.records import Busy, RunFolder
 from streamrl.settings import TrialSpec
@@ -27,6 +29,7 @@ from streamrl.trial.loop import describe
 from streamrl.trial.signals import STOP_SIGNALS, stop_on_signals
 
 POLL_SECONDS = 0.5
+ENDED_TRIALS_KEPT = 50
 
 
 class SweepTrainable(tune.Trainable):
@@ -81,9 +84,14 @@ class _Feed(tune.search.Searcher):
         return {}
 
 
-class _Settle(tune.Callback):
+class _Settle(TrialProgressCallback):
+    """Takes the place of Tune's own progress callback, which would hold on to every trial."""
+
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
+
+    def log_result(self, *_: Any, **__: Any) -> None:
+        pass
 
     def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **_: Any) -> None:
         self._queue.settle(trial.config["job"].spec.id, trial.last_result["failure"])
@@ -92,10 +100,21 @@ class _Settle(tune.Callback):
         error = f"its worker died, perhaps for want of memory\n\n{trial.get_error()}"
         self._queue.settle(trial.config["job"].spec.id, error)
 
-    def on_step_end(self, iteration: int, trials: list[TuneTrial], **_: Any) -> None:
-        # Tune searches this list at every step, so ended trials would slow a long sweep.
-        if len(trials) > 2 * len(self._queue.active) + 100:
-            trials[:] = [trial for trial in trials if not trial.is_finished()]
+
+class _Forgetful(tune.schedulers.FIFOScheduler):
+    """Tune keeps each ended trial, at 50 KB and three folders apiece, and searches them at every step."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> TuneTrial | None:
+        controller = tune_controller._tune_controller
+        if len(controller._stopped_trials) + len(controller._failed_trials) > ENDED_TRIALS_KEPT:
+            ended = controller._stopped_trials | controller._failed_trials
+            controller._trials[:] = [trial for trial in controller._trials if trial not in ended]
+            for kept in (controller._stopped_trials, controller._failed_trials, controller._trials_to_cache):
+                kept -= ended
+            for trial in ended:
+                for folder in (trial.path, trial.local_path, trial.storage.trial_working_directory):
+                    shutil.rmtree(folder, ignore_errors=True)
+        return super().choose_trial_to_run(tune_controller)
 
 
 def run_queue(
@@ -109,6 +128,7 @@ def run_queue(
         SweepTrainable,
         tune_config=tune.TuneConfig(
             search_alg=feed,
+            scheduler=_Forgetful(),
             num_samples=-1,
             reuse_actors=True,
             trial_name_creator=lambda trial: trial.config["job"].spec.id,

@@ -169,6 +169,38 @@ def test_an_extended_sweep_runs_only_new_cells_and_stays_on_loopback(tmp_path, s
     assert "14 of 14 done" in capsys.readouterr().err
 
 
+def test_ended_trials_leave_the_driver_and_its_temporary_folder(tmp_path, space):
+    script = """
+import gc, os, sys
+from streamrl.sweep.environment import LOOPBACK
+os.environ.update(LOOPBACK)  # Ray reads it on import
+from ray.tune.experiment import Trial
+from streamrl.cli.main import main
+from streamrl.sweep import runner
+
+run_queue, settle = runner.run_queue, runner.Queue.settle
+
+def run_and_count(queue, out, temp, *others):
+    def count(*arguments):
+        settle(queue, *arguments)
+        if len(queue.ended) == 30:
+            gc.collect()
+            print("trials", sum(type(thing) is Trial for thing in gc.get_objects()))
+            print("folders", sum(path.is_dir() for path in temp.glob("**/SweepTrainable*/**/" + "?" * 8)))
+    queue.settle = count
+    run_queue(queue, out, temp, *others)
+
+runner.run_queue, runner.ENDED_TRIALS_KEPT = run_and_count, 2
+sys.exit(main(sys.argv[1:]))
+"""
+    words = ["sweep", space, "seeds=30", "steps=10", "--out", tmp_path / "run"]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, *words], env=os.environ | ONE_CORE, text=True
+    )
+    trials_held, folders = re.search(r"trials (\d+)\nfolders (\d+)", printed).groups()
+    assert 0 < int(trials_held) < 10 and 0 < int(folders) < 20
+
+
 def test_a_trial_that_can_never_fit_is_refused(tmp_path, space):
     (tmp_path / "ppo.yaml").write_text("base: {agent: ppo, env: gym/CartPole-v1, threads: 1000}")
     with Command("sweep", tmp_path / "ppo.yaml", "--out", tmp_path / "run") as sweep:
