@@ -15,7 +15,7 @@ from unittest import mock
 
 from streamrl.errors import BadInput
 from streamrl.sweep.allocation import usable_cores, usable_memory
-from streamrl.sweep.environment import FEW_HEAPS, LOOPBACK, ONE_THREAD, QUIET
+from streamrl.sweep.environment import FEW_HEAPS, LOOPBACK, ONE_THREAD, OWN_SIGNALS, QUIET
 from streamrl.sweep.resources import Resources
 from streamrl.trial.signals import STOP_SIGNALS
 
@@ -32,7 +32,7 @@ def connected(address: str | None = None) -> Iterator[Path]:
         # Not under TMPDIR: Ray's sockets need a short path, on a local disk.
         scratch = tempfile.TemporaryDirectory(prefix="srl-", dir="/tmp", ignore_cleanup_errors=True)
         temp = Path(stack.enter_context(scratch))
-        variables = QUIET | ONE_THREAD | FEW_HEAPS
+        variables = QUIET | ONE_THREAD | FEW_HEAPS | OWN_SIGNALS
         if address is None:
             variables |= LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         stack.enter_context(mock.patch.dict(os.environ, variables))

@@ -6,6 +6,9 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "none",
 }
 
+# For a driver: Ray's handler takes TERM for a crash, and aborts 3 s later, while trials may still be saving.
+OWN_SIGNALS = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+
 # For a Ray on one machine: it listens on loopback, and looks up no route out.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 

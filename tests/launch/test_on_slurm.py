@@ -182,7 +182,7 @@ def test_two_sweeps_share_nodes_keep_to_them_and_one_outlives_the_other(tmp_path
     assert [(t.state, len(t.attempts), t.config["lr"]) for t in kept.trials()] == [("done", 1, 1e-3)] * 2
     assert_as_if_uninterrupted(kept, load_space(kept.space, ["lr=1e-3"]).trials())
     assert all(t.state == "interrupted" and t.checkpoint_step == t.step > 0 for t in cancelled.trials())
-    assert "Traceback" not in doomed.log
+    assert not re.search("Traceback|SIGTERM received", doomed.log)  # either would be a crash
     assert (doomed.field("State"), doomed.field("RestartCnt")) == ("CANCELLED", "0")
     assert_nothing_left()
 
