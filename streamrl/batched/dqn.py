@@ -13,6 +13,7 @@ from streamrl.batched.device import copied
 from streamrl.batched.learner import BatchedLearner, PoolMaker
 from streamrl.batched.networks import q_network
 from streamrl.batched.replay import Replay
+from streamrl.settings.base import explore_rate
 from streamrl.settings.batched import DQNSettings
 
 
@@ -39,7 +40,10 @@ class DQN(BatchedLearner):
         self._act, self._update = self._on_device(self._greedy), self._on_device(self._descend)
 
     def telemetry(self) -> dict[str, float]:
-        return super().telemetry() | {"step_size": self.settings.lr, "explore_rate": self._explore_rate()}
+        return super().telemetry() | {
+            "step_size": self.settings.lr,
+            "explore_rate": explore_rate(self.settings, self.step),
+        }
 
     def state(self) -> dict[str, Any]:
         return super().state() | {
@@ -68,16 +72,8 @@ class DQN(BatchedLearner):
             self.meter.new_period()
         return games
 
-    def _explore_rate(self) -> float:
-        start, end, steps = (
-            self.settings.explore_start,
-            self.settings.explore_end,
-            self.settings.explore_steps,
-        )
-        return end if self.step >= steps else start + (end - start) * self.step / steps
-
     def _play(self) -> list[tuple]:
-        if self.rng.random() < self._explore_rate():
+        if self.rng.random() < explore_rate(self.settings, self.step):
             action = int(self.rng.integers(self.pool.num_actions))
         else:
             action = int(self._act(self.pool.obs)[0])

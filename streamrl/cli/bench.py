@@ -3,6 +3,7 @@
 import json
 import os
 from argparse import ArgumentParser, Namespace
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from streamrl.cli.running import say
@@ -58,20 +59,23 @@ def run(args: Namespace) -> int:
 def _trials(overrides: list[str], seconds: float) -> "list[TrialSpec]":
     """Each case, as long as takes about `seconds`. Probing it first also compiles its kernels."""
     from streamrl.settings import parse_overrides, resolve
-    from streamrl.settings.agents import AGENTS, is_batched
+    from streamrl.settings.agents import AGENTS
     from streamrl.speed.probe import measure
     from streamrl.trial.preflight import preflight
 
-    given = parse_overrides(overrides)
-    cases = {}
-    for agent in [given["agent"]] if "agent" in given else AGENTS:
-        for env in [given["env"]] if "env" in given else ["minatar/breakout", "atari/pong"]:
-            batched, base = is_batched({"agent": agent}), {"agent": agent, "env": env}
-            if agent == "dqn":
-                base |= {"learning_starts": 0}
-            for width in [{}] if batched or "network" in given else [{}, {"hidden": "match"}]:
-                spec = resolve(base | width | given)
-                cases[spec.id] = base | width | given, spec.config
+    given, cases, refusals = parse_overrides(overrides), {}, []
+    forms: list[dict[str, Any]] = [{}, {"hidden": "match"}, {"learning_starts": 0}]
+    for agent, env, extra in product(AGENTS, ["minatar/breakout", "atari/pong"], forms):
+        case = {"agent": agent, "env": env} | extra | given
+        try:
+            spec = resolve(case)
+        except BadInput as refusal:  # each agent is timed in the forms that it takes
+            refusals.append(refusal)
+            continue
+        if "learning_starts" in case or "learning_starts" not in spec.config:
+            cases[spec.id] = case, spec.config
+    if not cases:
+        raise refusals[0]
     preflight([config for _, config in cases.values()])
     say("Warming up.")
     return [

@@ -70,7 +70,7 @@ def _costs(cost: "Estimate") -> list[str]:
     if not cost.gpu_timed:
         gpu += " if a GPU were no faster than a core; run `plan` on a GPU node to time one"
     return [
-        f"  Core-hours    {_hours(cost.core_hours)} at this machine's speed, without evaluations",
+        f"  Core-hours    {_hours(cost.core_hours)} at this machine's speed",
         f"  GPU-hours     {gpu}",
         f"  Longest trial {duration(3600 * cost.longest_trial_hours)}",
         f"  Disk          about {disk}, and {running} for each running trial",

@@ -11,6 +11,7 @@ from pathlib import Path
 from streamrl.errors import BadInput, unknown
 
 FAMILIES = ("minatar", "atari", "craftax", "gym")
+FAMILY_BY_IMAGE: dict[tuple[int, ...], str] = {(10, 10): "minatar", (84, 84): "atari"}
 
 
 def squash(name: str) -> str:

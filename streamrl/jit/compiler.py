@@ -4,8 +4,10 @@ Numba itself notices edits only to the file of the outermost function, and its i
 two processes add at once. So each kernel is named for a digest of all that goes into it, and has one entry.
 """
 
+import dis
 import hashlib
 from collections.abc import Callable, Mapping
+from itertools import chain
 from pathlib import Path
 from pickle import UnpicklingError
 from types import CodeType, FunctionType, ModuleType
@@ -40,9 +42,13 @@ def kernel(function: Callable[..., Any], *arguments: Any, **bound: Any) -> Calla
 
 def _clone(function: Any, bound: Mapping[str, Any], signature: str = "") -> FunctionType:
     """A copy that calls compiled functions, and whose name follows its code and the values that it reads."""
-    names = _names(function.__code__)
+    names = names_used(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
     scope = function.__globals__ | dict(bound)
-    used = {name: _inlined(scope[name], bound) for name in names if name in scope}
+    used = {
+        name: _inlined(scope[name], bound)
+        for name in names_used(function.__code__, "LOAD_GLOBAL")
+        if name in scope
+    }
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     parts = (function.__code__, function.__defaults__, *used.values(), *cells)
     digest = hashlib.sha256(f"{_FOUNDATION}{signature}{_describe(parts, names)}".encode()).hexdigest()[:20]
@@ -62,9 +68,11 @@ def _inlined(value: Any, bound: Mapping[str, Any]) -> Any:
     return _compiled[clone.__qualname__]
 
 
-def _names(code: CodeType) -> list[str]:
-    nested = (name for const in code.co_consts if isinstance(const, CodeType) for name in _names(const))
-    return [*code.co_names, *nested]
+def names_used(code: CodeType, *operations: str) -> list[str]:
+    """The names that these bytecode operations take, in `code` and in the functions nested in it."""
+    nested = [names_used(const, *operations) for const in code.co_consts if isinstance(const, CodeType)]
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in operations]
+    return list(dict.fromkeys(chain(own, *nested)))
 
 
 def _describe(value: Any, names: list[str]) -> str:

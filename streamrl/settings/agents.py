@@ -36,8 +36,12 @@ def rule_settings(rule: Any) -> type[TrialSettings]:
         raise BadInput(f"{getattr(rule, '__name__', rule)} must be a streamrl.Rule with an update method")
     if rule.objective not in streaming.OBJECTIVES:
         raise unknown(f"objective of {rule.__name__}", rule.objective, streaming.OBJECTIVES)
-    own = []
-    for name, hint in typing.get_type_hints(rule).items():
+    hints, own = typing.get_type_hints(rule), []
+    for name in (name for name in dir(rule) if name not in hints and name[0] != "_"):
+        if isinstance(value := getattr(rule, name), int | float | dataclasses.Field):
+            kind = type(getattr(value, "default", value)).__name__
+            raise BadInput(f"{rule.__name__}.{name} needs its type to be a setting: `{name}: {kind} = ...`")
+    for name, hint in hints.items():
         if name in ("objective", "traces") or typing.get_origin(hint) is typing.ClassVar:
             continue
         if not hasattr(rule, name):

@@ -1,13 +1,18 @@
 """The settings that every trial has. Time is counted in agent steps, never frames."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from streamrl.games import FAMILIES
 from streamrl.settings.fields import setting
 
 # These change how a trial is run or watched, but not what it learns, so they are not part of its id.
 OPERATIONAL = frozenset({"checkpoint_seconds", "log_every", "device", "threads"})
+
+
+def explore_rate(settings: Any, step: int) -> float:
+    start, end, steps = settings.explore_start, settings.explore_end, settings.explore_steps
+    return end if step >= steps else start + (end - start) * step / steps
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,8 +91,10 @@ def complete(
 
 
 def resolve_env(given: object) -> str:
-    if str(given).lower().startswith("gym/") and user_code.is_reference(given):
-        return str(_reference(given))
+    if reference := _reference(given):
+        if not str(given).startswith("gym/"):
+            raise BadInput(f"your own environment needs its family: gym/{given}")
+        return reference
     env = canonical_env(str(given))
     if family(env) != "gym":
         return env
@@ -118,6 +120,8 @@ def check_runnable(configs: Iterable[Mapping[str, Any]]) -> None:
 
 
 def _reference(given: object) -> str | None:
+    if str(given).endswith(".py"):
+        raise BadInput(f"say what to take from that file: {given}:NAME")
     if not user_code.is_reference(given):
         return None
     pinned = user_code.pin(str(given), folder_of(given))

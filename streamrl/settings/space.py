@@ -39,9 +39,9 @@ class Block:
                 key, value = "grid.env", _envs(value)
             elif key == "seeds":
                 key, value = "grid.seed", _seeds(value)
-        name = key.removeprefix("grid.") if key.startswith("grid.") else key
+        name = key.removeprefix("grid.")
         self.forget(name)
-        (self.fixed if name is key else self.grid)[name] = value
+        (self.grid if key.startswith("grid.") else self.fixed)[name] = value
         return name
 
     def under(self, top: "Block") -> "Block":
@@ -168,6 +168,8 @@ def _block(entries: dict[str, Any]) -> Block:
                 if not grid:
                     raise BadInput("the grid is empty")
                 for name in grid:
+                    if name in ("env", "seed") and f"{name}s" in entries:
+                        raise BadInput(f"duplicate key '{name}': {name}s gives it too")
                     block.forget(name)
                 block.grid |= grid
             elif key in ("envs", "seeds"):

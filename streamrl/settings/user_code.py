@@ -73,6 +73,14 @@ def search(folder: Path) -> None:
         _folders.append(folder)
 
 
+def blamed(error: Exception, culprit: str) -> BadInput:
+    """`error`, at the last line of a user's file that it passed through, or else at `culprit`."""
+    files = {os.fspath(path) for path, _ in _sources.values()}
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
+    where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else culprit
+    return BadInput(f"{where}: {type(error).__name__}: {error}")
+
+
 def _parts(reference: str) -> re.Match[str]:
     match = _REFERENCE.fullmatch(reference)
     if match is None:
@@ -101,7 +109,5 @@ def _module(digest: str, file: str) -> ModuleType:
         exec(compile(importlib.util.decode_source(source), path, "exec"), vars(module))
     except Exception as error:
         del sys.modules[name]
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == module.__file__]
-        where = f"{path}, line {lines[-1]}" if lines else path
-        raise BadInput(f"{where}: {type(error).__name__}: {error}") from error
+        raise blamed(error, str(path)) from error
     return module

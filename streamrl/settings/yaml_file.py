@@ -18,11 +18,6 @@ class Text(str):
     line: int = 0
 
 
-class Section(dict[str, Any]):
-    def line(self, key: str) -> int:
-        return next((getattr(own, "line", 0) for own in self if own == key), 0)
-
-
 class blaming:  # named like contextlib.suppress; a class, because it runs for every setting of every trial
     """Adds the file and line of `source`, if it has them, to BadInput raised in the body."""
 
@@ -43,7 +38,7 @@ def folder_of(source: object) -> Path | None:
     return source.path.parent if isinstance(source, Text) and source.path else None
 
 
-def read_yaml(path: Path) -> Section:
+def read_yaml(path: Path) -> dict[str, Any]:
     """The mapping in a file, as sections, lists and text. An empty value is the empty text."""
     try:
         with path.open("rb") as file:
@@ -53,7 +48,7 @@ def read_yaml(path: Path) -> Section:
     if len(content) > MAX_BYTES:
         raise BadInput(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
     document = parse_yaml(content, path)
-    if not isinstance(document, Section):
+    if not isinstance(document, dict):
         raise BadInput(f"{path} must hold `key: value` lines")
     return document
 
@@ -84,8 +79,8 @@ def _convert(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> Any:
     return done[id(node)]
 
 
-def _section(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> Section:
-    section = Section()
+def _section(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> dict[str, Any]:
+    section: dict[str, Any] = {}
     for key_node, value_node in node.value:
         key = _text(key_node.value if isinstance(key_node, yaml.ScalarNode) else "", key_node, path)
         with blaming(key):
@@ -94,8 +89,8 @@ def _section(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> Sectio
             if key in section:
                 raise BadInput(f"duplicate key '{key}'")
         section[key] = _convert(value_node, path, done)
-    if isinstance(section.get("<<"), Section):
-        return Section(section.pop("<<") | section)
+    if isinstance(section.get("<<"), dict):
+        return section.pop("<<") | section
     return section
 
 

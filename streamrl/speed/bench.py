@@ -19,7 +19,7 @@ from streamrl.games import family
 from streamrl.records import RunFolder
 from streamrl.settings import Config, TrialSpec, typed, user_code
 from streamrl.speed.eager import EagerStreamQ
-from streamrl.streaming.interface import Agent
+from streamrl.streaming.interface import TRIAL_ONLY, make_agent
 from streamrl.trial.checkpoints import FINAL
 from streamrl.trial.loop import Trial
 
@@ -64,8 +64,10 @@ def through_python(config: Config, seconds: float, eager: bool = False) -> float
     """A user's own loop of `act` and `learn`, with the environment and its normalisers."""
     settings = typed(config)
     with closing(Play(settings, settings.seed)) as play:
-        kind: Any = EagerStreamQ if eager else Agent
-        agent = kind(settings, family(settings.env), play.shape, play.game.num_actions)
+        own = {key: value for key, value in config.items() if key not in {"agent", *TRIAL_ONLY}}
+        agent: Any = make_agent(settings.agent, play.shape, play.game.num_actions, **own)
+        if eager:
+            agent = EagerStreamQ(settings, family(settings.env), play.shape, play.game.num_actions)
         obs, next_obs = np.zeros((2, *play.shape), np.float32)
         scale, steps, began = RewardScaler(settings.gamma), 0, time.process_time()
         play.begin(obs.ravel())

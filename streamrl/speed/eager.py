@@ -18,7 +18,7 @@ class EagerStreamQ:
 
     @torch.no_grad()
     def act(self, obs: np.ndarray) -> int:
-        greedy = int(self._network(torch.from_numpy(obs)).argmax())
+        greedy = int(self._network(torch.from_numpy(obs)[None])[0].argmax())
         return random.randrange(self._num_actions) if random.random() < 0.5 else greedy
 
     def learn(
@@ -30,10 +30,10 @@ class EagerStreamQ:
         terminated: bool,
         truncated: bool,
     ) -> None:
-        s, q = self._settings, self._network(torch.from_numpy(obs))
+        s, q = self._settings, self._network(torch.from_numpy(obs)[None])[0]
         gradients = torch.autograd.grad(q[action], self._weights)
         with torch.no_grad():
-            future = 0.0 if terminated else self._network(torch.from_numpy(next_obs)).max().item()
+            future = 0.0 if terminated else self._network(torch.from_numpy(next_obs)[None]).max().item()
             delta = reward + s.gamma * future - q[action].item()
             for z, g in zip(self._traces, gradients, strict=True):
                 z.mul_(s.gamma * s.lam).add_(g)

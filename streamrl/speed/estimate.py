@@ -13,6 +13,7 @@ from streamrl.settings.batched import replay_bytes
 from streamrl.speed.probe import cost, workload
 
 _STREAMING_PROBES, _BATCHED_PROBES = 12, 2  # the most for a space; each group of trials gets one at least
+_PLAYING = 0.5  # the cost of an evaluation's step, as a share of a training step's
 _TELEMETRY_ROW_BYTES, _RECORD_BYTES = 200, 10_000
 
 
@@ -51,7 +52,11 @@ def estimate(configs: Sequence[Config]) -> Estimate:
             final, checkpoint = fmean(c.final_bytes for c in costs), max(c.checkpoint_bytes for c in costs)
             for config in alike:
                 steps = int(config["steps"])
-                _add_time(total, config, steps * seconds / 3600, costs[0].on_gpu)
+                evaluations = steps // int(config["eval_every"]) if config["eval_every"] else 0
+                played = (
+                    evaluations * int(config.get("eval_episodes", 0)) * fmean(c.episode_steps for c in costs)
+                )
+                _add_time(total, config, (steps + _PLAYING * played) * seconds / 3600, costs[0].on_gpu)
                 telemetry = steps // int(config["log_every"]) * _TELEMETRY_ROW_BYTES
                 total.disk_bytes += round(final + steps * table + telemetry + _RECORD_BYTES)
                 replay = replay_bytes(config) if config["agent"] == "dqn" else 0

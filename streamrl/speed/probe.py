@@ -9,9 +9,11 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
 
 import platformdirs
 
+from streamrl.errors import BadInput
 from streamrl.records import tables
 from streamrl.records.files import read_json, write_json
 from streamrl.settings import Config
@@ -31,6 +33,7 @@ _SECONDS = 0.25
 class Cost:
     seconds_per_step: float
     on_gpu: bool
+    episode_steps: float
     bytes_per_step: float  # of the episodes table
     final_bytes: int
     checkpoint_bytes: int
@@ -67,9 +70,17 @@ def measure(config: Config) -> Cost:
         clock = time.perf_counter if on_gpu else time.process_time  # a busy login node adds no CPU time
         _train(learner, clock, _SECONDS / 4)
         steps, seconds, episodes = _train(learner, clock, _SECONDS)
+        if not steps:
+            raise BadInput(f"{config['agent']} on {config['env']} diverges at once, so it can't be timed")
+        length = fmean(row[2] for row in episodes) if episodes else learner.step
         late_rows = tables.encode((10**7, *row[1:]) for row in episodes)
         return Cost(
-            seconds / steps, on_gpu, len(late_rows) / steps, _bytes(learner.final()), _bytes(learner.state())
+            seconds / steps,
+            on_gpu,
+            length,
+            len(late_rows) / steps,
+            _bytes(learner.final()),
+            _bytes(learner.state()),
         )
 
 

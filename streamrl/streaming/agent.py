@@ -5,6 +5,7 @@ from typing import Any
 
 from streamrl.seeds import Stream, derive
 from streamrl.settings import user_code
+from streamrl.settings.base import explore_rate
 from streamrl.streaming.fused import FusedModel, read_layers
 from streamrl.streaming.model import AutogradModel, Model
 from streamrl.streaming.networks import Shape, make_network
@@ -40,14 +41,10 @@ class StreamingAgent:
         self.model.forward(self.model.now)
         self._find_greedy()
 
-    def explore_rate(self) -> float:
-        s = self.settings
-        if self.steps >= s.explore_steps:
-            return s.explore_end
-        return s.explore_start + (s.explore_end - s.explore_start) * self.steps / s.explore_steps
-
     def choose(self) -> int:
-        return epsilon_greedy(self.greedy, self.num_actions, self.explore_rate(), self._random)
+        return epsilon_greedy(
+            self.greedy, self.num_actions, explore_rate(self.settings, self.steps), self._random
+        )
 
     def update(self, action: int, reward: float, terminated: bool, truncated: bool) -> float:
         """Learns from the step to the observation in `model.next`, which then becomes `model.now`."""

@@ -1,6 +1,5 @@
 """Streaming agents for use in anyone's own loop."""
 
-import dataclasses
 import math
 import operator
 import warnings
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from streamrl.errors import BadInput, unknown
+from streamrl.games import FAMILY_BY_IMAGE
 from streamrl.jit.compiler import kernel
 from streamrl.settings import streaming, user_code
 from streamrl.settings.agents import rule_settings, settings_class
@@ -20,7 +20,11 @@ from streamrl.streaming.fused import FusedModel
 from streamrl.streaming.model import Slot
 from streamrl.streaming.networks import Shape
 
-_FAMILY_BY_IMAGE: dict[Shape, str] = {(10, 10): "minatar", (84, 84): "atari"}
+# What a trial does around the agent, and a caller's own loop must do itself.
+TRIAL_ONLY = {
+    *("env", "normalise_observations", "normalise_rewards", "max_episode_steps"),
+    *("eval_every", "eval_episodes", "eval_explore", "log_every", "checkpoint_seconds"),
+}
 _NOT_FINITE, _SAME, _CHANGED = -1, 0, 1
 
 
@@ -31,25 +35,25 @@ def make_agent(agent: Any, observation_shape: Shape, num_actions: int, **setting
         raise BadInput(f"observation_shape and num_actions must be positive, not {shape} and {num_actions}")
     if isinstance(agent, str) and agent not in streaming.AGENTS and not user_code.is_reference(agent):
         raise unknown("streaming agent", agent, streaming.AGENTS)
-    cls = settings_class(agent) if isinstance(agent, str) else rule_settings(agent)
-    objects = {"agent": agent} | (
-        {"network": settings.pop("network")} if callable(settings.get("network")) else {}
-    )
-    family = _FAMILY_BY_IMAGE.get(shape[1:], "gym")
-    config = complete(cls, settings | {"agent": getattr(agent, "__name__", agent)}, family)
-    return Agent(dataclasses.replace(cls(**config), **objects), family, shape, int(num_actions))  # type: ignore[arg-type]
+    if ignored := sorted(key for key in TRIAL_ONLY if settings.get(key)):
+        raise BadInput(f"{ignored[0]} is a setting of `streamrl train`; an agent alone would ignore it")
+    return Agent(agent, shape, int(num_actions), settings)
 
 
 class Agent:
     """Observations are normalised float32, channels first. An agent can be copied and pickled."""
 
-    def __init__(self, settings: Any, family: str, shape: Shape, num_actions: int) -> None:
-        self.settings, self._arguments, self._shape = settings, (settings, family, shape, num_actions), shape
-        self._core = StreamingAgent(*self._arguments)
+    def __init__(self, agent: Any, shape: Shape, num_actions: int, given: dict[str, Any]) -> None:
+        self._arguments, self._shape = (agent, shape, num_actions, given), shape
+        cls: Any = settings_class(agent) if isinstance(agent, str) else rule_settings(agent)
+        family = FAMILY_BY_IMAGE.get(shape[1:], "gym")
+        objects = {key: value for key, value in given.items() if key == "network" and callable(value)}
+        plain = {key: value for key, value in given.items() if key not in objects}
+        config = complete(cls, plain | {"agent": getattr(agent, "__name__", agent)}, family)
+        self.settings = cls(**config | objects | {"agent": agent})
+        self._core = StreamingAgent(self.settings, family, shape, num_actions)
         self._place = kernel(_place, self._core.model.now.obs, self._core.model.now.obs)
-        self._shared = (
-            False  # once the caller holds the network, its weights may change between any two calls
-        )
+        self._shared = False  # once the caller holds the network, it may change between any two calls
         self._core.look()
 
     @property

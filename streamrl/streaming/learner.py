@@ -8,6 +8,7 @@ from streamrl.envs.normalisers import RewardScaler
 from streamrl.envs.play import Play
 from streamrl.games import family
 from streamrl.seeds import Stream, derive
+from streamrl.settings.base import explore_rate
 from streamrl.streaming.agent import StreamingAgent, epsilon_greedy
 
 
@@ -63,7 +64,7 @@ class StreamingLearner:
         return scores
 
     def telemetry(self) -> dict[str, float]:
-        return self._agent.optimiser.telemetry() | {"explore_rate": self._agent.explore_rate()}
+        return self._agent.optimiser.telemetry() | {"explore_rate": explore_rate(self._settings, self.step)}
 
     def profile(self) -> list[tuple]:
         return []

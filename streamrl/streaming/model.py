@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from streamrl.errors import BadInput
 from streamrl.jit.memory import buffer, round_up
 from streamrl.streaming.networks import Shape
 from streamrl.streaming.passes import LAYER
 from streamrl.streaming.update import BLOCK
+
+_FIXED = "an agent's layers can't be replaced or frozen once it is made; build them so in `network=`"
 
 
 @dataclass
@@ -48,12 +51,19 @@ class Model:
             for name, span in self._spans.items()
         ]
         self._addresses = [address(self._memory[0, span]) for span in self._spans.values()]
+        self._children = [
+            (module._modules, dict(module._modules)) for module in network.modules() if module._modules
+        ]
         self.adopt()
 
     def adopt(self) -> None:
         """Moves into our memory any parameter that is not there, such as one whose `.data` was replaced."""
+        if any(children != at_first for children, at_first in self._children):
+            raise BadInput(_FIXED)
         for (owner, name, span), home in zip(self._homes, self._addresses, strict=True):
-            parameter: Any = owner[name]
+            parameter: Any = owner.get(name)
+            if parameter is None or not parameter.requires_grad:
+                raise BadInput(_FIXED)
             if parameter.data_ptr() != home:
                 ours = torch.from_numpy(self._memory[0, span]).view(parameter.shape)
                 parameter.data = ours.copy_(parameter.data)

@@ -93,6 +93,8 @@ def _sparse_init(layer: Any, sparsity: float, rng: np.random.Generator) -> None:
 def _own_network(source: Any, shape: Shape, outputs: int) -> nn.Module:
     make = user_code.load(source) if isinstance(source, str) else source
     name = getattr(make, "__name__", "network")
+    if isinstance(make, nn.Module):
+        raise BadInput("network must be a function of (observation_shape, outputs) that gives the module")
     network = make(shape, outputs)
     if not isinstance(network, nn.Module):
         raise BadInput(f"{name} must give a torch.nn.Module, not {type(network).__name__}")

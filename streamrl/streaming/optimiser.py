@@ -9,7 +9,7 @@ import numpy as np
 from numba.core.errors import NumbaError
 
 from streamrl.errors import BadInput, unknown
-from streamrl.jit.compiler import kernel
+from streamrl.jit.compiler import kernel, names_used
 from streamrl.streaming import update
 from streamrl.streaming.objectives import Objective
 from streamrl.streaming.passes import LAYER
@@ -93,9 +93,9 @@ class Optimiser:
             expected = ", ".join(("the change to w", *self.states))
             raise BadInput(f"{rule.__name__}.update must return: {expected}") from None
         except KeyError as error:  # Numba's word for a field that a record lacks
-            raise unknown(
-                f"setting of {rule.__name__}", error.args[0], self._rule.dtype.names or ()
-            ) from None
+            missing = unknown(f"setting of {rule.__name__}", error.args[0], self._rule.dtype.names or ())
+            hint = "Declare a setting as `name: float = 0.5`, and write a helper as a function, not a method."
+            raise BadInput(f"{missing} {hint}") from None
         except NumbaError as error:
             raise BadInput(_explained(rule, str(error))) from error
 
@@ -108,9 +108,19 @@ def _state_names(rule: Any) -> tuple[str, ...]:
         raise BadInput(f"{rule.__name__}.update must take self, w, g and up to {_MOST_STATES} kinds of state")
     if hasattr(rule, "measure") and tuple(inspect.signature(rule.measure).parameters) != names:
         raise BadInput(f"{rule.__name__}.measure must take the same arguments as update")
-    if "traces" in vars(rule) and not set(rule.traces) <= set(names[3:]):
-        raise BadInput(f"{rule.__name__}.traces must be a tuple of names among {names[3:]}")
-    return names[3:]
+    for method in (rule.update, getattr(rule, "measure", rule.update)):
+        for name in names_used(method.__code__, "STORE_ATTR"):
+            raise BadInput(
+                f"{rule.__name__} can't assign to self.{name}. Take state as an argument, and return it"
+            )
+    states = names[3:]
+    must_name_traces = rule.traces is not Rule.traces or (states and rule.objective == "td")
+    if must_name_traces and not set(rule.traces) <= set(states):
+        raise BadInput(
+            f"{rule.__name__}.traces must name the state that `trace_reset` clears: "
+            f"a tuple of some of {states}, or () for none"
+        )
+    return states
 
 
 def _explained(rule: Any, message: str) -> str:
@@ -122,5 +132,5 @@ def _explained(rule: Any, message: str) -> str:
         f"{rule.__name__} can't be compiled{f' at {where[1]}, line {where[2]}' if where else ''}: "
         f"{re.sub(r'Record[(].*[)]', 'self', ' '.join(cause))}\n"
         "A rule may use its settings, arithmetic and NumPy's elementwise functions. "
-        "To choose by a weight's value, use np.where, not `if`."
+        "Choose by a weight's value with np.where, and by a setting or self.delta with `if`."
     )

@@ -58,6 +58,8 @@ class AdaptiveQ(Rule):
 class Adam(Rule):
     """Equations 3 and 4, with Adam's bias correction."""
 
+    traces = ()
+
     def update(self, w: Weights, g: Weights, m: Weights, v: Weights) -> tuple[Weights, Weights, Weights]:
         m = self.beta0 * m + (1 - self.beta0) * g
         v = self.beta2 * v + (1 - self.beta2) * g**2

@@ -2,8 +2,10 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
+from streamrl.errors import BadInput
 from streamrl.games import family
 from streamrl.settings import Config, check_runnable, user_code
 from streamrl.trial.learner import make_learner
@@ -16,10 +18,23 @@ def preflight(configs: Sequence[Config]) -> None:
     check_runnable(configs)
     examples = {}
     for config in configs:
-        code = [config.get(key) for key in ("agent", "network", "optimizer")]
-        if any(map(user_code.is_reference, code)):
-            examples[(*code, family(str(config["env"])))] = config
+        if any(map(user_code.is_reference, config.values())):
+            # Atari's games all have one shape of observation.
+            env = "atari" if family(str(config["env"])) == "atari" else config["env"]
+            examples[env, *(config.get(key) for key in ("agent", "network", "optimizer"))] = config
     for config in examples.values():
-        small = {key: value for key, value in _SMALL.items() if key in config}
-        with tempfile.TemporaryDirectory() as scratch:
-            make_learner(config | small, Path(scratch)).close()
+        try:
+            _take_a_step(config)
+        except BadInput:
+            raise
+        except Exception as error:
+            code = [
+                str(value).partition("@")[0] for value in config.values() if user_code.is_reference(value)
+            ]
+            raise user_code.blamed(error, f"the first step with {' and '.join(code)} failed") from error
+
+
+def _take_a_step(config: Config) -> None:
+    small = config | {key: value for key, value in _SMALL.items() if key in config}
+    with tempfile.TemporaryDirectory() as scratch, closing(make_learner(small, Path(scratch))) as learner:
+        learner.advance(1)

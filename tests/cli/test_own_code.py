@@ -79,3 +79,41 @@ def test_a_rule_that_cant_be_compiled_is_refused_before_anything_is_written(trai
     assert main([*command, "agent=own_rule.py:CautiousQ", "env=minatar/breakout", "--out", "runs"]) == 2
     assert "'esp'. Did you mean 'eps'" in capsys.readouterr().err
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("own_env.py", "False, {}", "{}", "the first step with gym/own_env.py:Corridor failed: ValueError"),
+        ("own_env.py", "- 0.01", "* float('inf')", "gave the reward nan"),
+        ("own_env.py", "self.np_random", "self.rng", "own_env.py, line 17: AttributeError"),
+        (
+            "own_network.py",
+            "observation_shape[0]",
+            "6",
+            "deeper fails on a float32 batch of shape (1, 4, 10, 10)",
+        ),
+    ],
+)
+def test_code_that_cant_take_a_step_is_refused(train, capsys, file, old, new, message):
+    Path(file).write_text(Path(file).read_text().replace(old, new))
+    own = (
+        ["env=gym/own_env.py:Corridor"]
+        if "env" in file
+        else ["envs=minatar", "network=own_network.py:deeper"]
+    )
+    assert main(["sweep", "quickstart", "agent=stream_q", *own, "--out", "runs"]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
+def test_an_environment_that_draws_from_numpys_global_generator_repeats(train):
+    source = Path("own_env.py")
+    source.write_text(
+        "import numpy\n" + source.read_text().replace("self.np_random.integers", "numpy.random.randint")
+    )
+    histories = []
+    for _ in range(2):
+        histories.append(train("agent=stream_q env=gym/own_env.py:Corridor steps=500")[0].csv("episodes"))
+        shutil.rmtree("runs")
+    assert histories[0] == histories[1]

@@ -23,12 +23,12 @@ def test_plan_scales_its_probes_to_the_whole_space(run, monkeypatch):
 
     def measure(config):
         probed.append(config)
-        return probe.Cost(1e-3 if config["agent"] == "stream_q" else 2e-3, False, 0.5, 1000, 3000)
+        return probe.Cost(1e-3 if config["agent"] == "stream_q" else 2e-3, False, 2000, 0.5, 1000, 3000)
 
     monkeypatch.setattr(probe, "measure", measure)
     plan = run("plan atari55_main")
     assert (plan["trials"], len(plan["configs"]), len(probed)) == (1540, 1540, 12)
-    assert plan["core_hours"] == pytest.approx(55 * 7 * 50e6 * 7e-3 / 3600)
+    assert plan["core_hours"] == pytest.approx(55 * 7 * (50e6 + 100 * 10 * 2000 / 2) * 7e-3 / 3600)
     assert plan["disk_bytes"] == pytest.approx(1540 * 25e6, rel=0.01)
     assert (plan["gpu_hours"], plan["running_trial_bytes"]) == (0, 6000)
     assert run("plan atari55_main seeds=14")["core_hours"] == pytest.approx(2 * plan["core_hours"])

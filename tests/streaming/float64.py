@@ -113,7 +113,9 @@ def assert_matches(agent, shape, num_actions, count=12):
             agent.learn(*transition), reference.learn(*transition), rtol=1e-4, atol=2e-5
         )
         expected = reference.q(transition[3]).detach().numpy()
-        np.testing.assert_allclose(agent.q_values(transition[3]), expected, rtol=1e-4, atol=2e-5)
+        after_update = agent._core.objective.q.copy()  # from the forward pass that is fused into it
+        np.testing.assert_array_equal(after_update, agent.q_values(transition[3]))
+        np.testing.assert_allclose(after_update, expected, rtol=1e-4, atol=2e-5)
     # Layer by layer, against how far it moved: a wrong gradient would hide beside the weights themselves.
     ends = np.cumsum([w.numel() for w in agent.network.parameters()])[:-1]
     moves = (np.split(flat(network) - start, ends) for network in (agent.network, reference.network))

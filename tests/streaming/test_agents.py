@@ -120,12 +120,6 @@ UNFUSED = {
         nn.ReLU(),
         nn.LayerNorm(8, elementwise_affine=False),
     ],
-    "norm_rows": lambda: [
-        nn.Conv2d(4, 1, 3),
-        nn.LayerNorm(8, elementwise_affine=False),
-        nn.Flatten(),
-        nn.Linear(64, 8),
-    ],
     "frozen": lambda: [nn.Flatten(), frozen(nn.Linear(400, 8))],
     "shared": lambda: [nn.Flatten(), nn.Linear(400, 8), *[nn.Linear(8, 8)] * 2],
     "hooked": lambda: [nn.Flatten(), hooked(nn.Linear(400, 8))],
@@ -141,6 +135,13 @@ def test_other_networks_train_through_autograd(name, layers):
     )
     assert not agent.fused
     assert_matches(agent, MINATAR, 3)
+
+
+def test_a_norm_over_part_of_a_layer_is_not_taken_for_a_whole_one():
+    layers = nn.Conv2d(4, 2, 3), nn.LayerNorm([8, 8], elementwise_affine=False), nn.Flatten()
+    assert not make(
+        "stream_q", MINATAR, 3, network=lambda _, n: nn.Sequential(*layers, nn.Linear(128, n))
+    ).fused
 
 
 @pytest.mark.parametrize("name", ["stream_q", "stream_c51"])

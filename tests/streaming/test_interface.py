@@ -78,6 +78,16 @@ def test_writing_to_the_network_changes_the_agent(how):
     np.testing.assert_array_equal(flat(network), flat(donor.network))
 
 
+@pytest.mark.parametrize(
+    "change", [lambda net: net[0].requires_grad_(False), lambda net: net.append(nn.Tanh())]
+)
+def test_a_change_of_layers_is_refused_rather_than_ignored(change):
+    agent = streamrl.make_agent("stream_q", SHAPE, 3)
+    change(agent.network)
+    with pytest.raises(streamrl.BadInput, match="replaced or frozen"):
+        agent.act(OBS)
+
+
 def test_other_calls_between_updates_change_nothing():
     plain, busy, source = (streamrl.make_agent("adaptive_q", SHAPE, 3) for _ in range(3))
     reused = np.empty(SHAPE, np.float32)
@@ -135,6 +145,8 @@ def test_a_bad_transition_is_refused_and_changes_nothing(change, message):
     [
         (("stream_c15", SHAPE, 3), {}, "Did you mean 'stream_c51'"),
         (("stream_dqn", SHAPE, 3), {"kappa": 2}, "no setting 'kappa'"),
+        (("stream_q", SHAPE, 3), {"normalise_rewards": True}, "an agent alone would ignore it"),
+        (("stream_q", SHAPE, 3), {"network": nn.Flatten()}, "must be a function"),
         (("stream_q", (10, 10, 4), 3), {}, "no default network"),
         (("stream_q", SHAPE, 0), {}, "must be positive"),
         (("stream_q", SHAPE, 3), {"network": lambda *_: nn.Flatten()}, "must give 3 outputs"),

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -36,6 +37,27 @@ def test_a_rule_sees_its_weights_settings_time_and_error_and_nothing_past_a_rows
     assert telemetry["update_norm"] == pytest.approx(np.linalg.norm(change), rel=1e-5)
 
 
+def clip(x):
+    return np.clip(x, -1e-3, 1e-3)
+
+
+class Clipped(streamrl.Rule):
+    traces = ("e",)
+
+    def update(self, w, g, e):
+        return clip(e + g), e + g
+
+
+def test_a_rule_may_call_helpers_name_its_trace_and_be_pickled():
+    agent = streamrl.make_agent(Clipped, (5,), 2)
+    for terminated in (True, False):
+        agent.learn(OBS, agent.q_values(OBS).argmax(), 0.0, OBS, terminated)
+        telemetry = agent.telemetry()
+        assert telemetry["max_update"] == pytest.approx(1e-3)
+        assert telemetry["trace_norm"] == pytest.approx(telemetry["grad_norm"])
+        agent = pickle.loads(pickle.dumps(agent))
+
+
 class Branches(streamrl.Rule):
     def update(self, w, g):
         return 1.0 if g > 0 else 0.0
@@ -56,9 +78,22 @@ class Unnamed(streamrl.Rule):
         return g, z
 
 
-class WrongTrace(streamrl.Rule):
-    traces = ("trace",)
+class Remembers(streamrl.Rule):
+    mean: float = 0.0
 
+    def update(self, w, g):
+        self.mean += self.delta
+        return g
+
+
+class Untyped(streamrl.Rule):
+    gamma = 0.5
+
+    def update(self, w, g):
+        return g
+
+
+class UnnamedTrace(streamrl.Rule):
     def update(self, w, g, e):
         return g, e
 
@@ -70,7 +105,9 @@ class WrongTrace(streamrl.Rule):
         (Misspelled, "unknown setting of Misspelled 'gama'. Did you mean 'gamma'"),
         (Forgetful, "must return: the change to w, z"),
         (Unnamed, "must take self, w, g"),
-        (WrongTrace, "traces must be"),
+        (UnnamedTrace, "traces must name the state"),
+        (Remembers, "can't assign to self.mean"),
+        (Untyped, "`gamma: float = ...`"),
     ],
 )
 def test_a_faulty_rule_is_refused_with_its_cause(rule, message):
