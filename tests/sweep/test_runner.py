@@ -19,7 +19,7 @@ from tests.sweep.commands import Command, file_times, outcome, outcome_alone, pe
 SPACE = "base: {agent: stream_q, env: minatar/breakout, hidden: 16, steps: 2000}\n"
 ONE_CORE = {"SLURM_CPUS_ON_NODE": "1"}
 OWN_CODE = """
-import os, pathlib, signal
+import itertools, os, pathlib, signal
 import gymnasium, streamrl, torch
 
 def cartpole(reward):
@@ -27,9 +27,12 @@ def cartpole(reward):
         print(os.getpid(), file=callers)
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), reward)
 
-def raising(): return cartpole(lambda r: r if os.getenv("MENDED") else 1 / 0)
-def dying(): return cartpole(lambda r: r if os.getenv("MENDED") else os._exit(1))
-def diverging(): return cartpole(lambda r: float("nan"))
+def breaking(fault):
+    steps = itertools.count()  # late, or the check before a sweep would refuse it
+    return cartpole(lambda r: r if os.getenv("MENDED") or next(steps) < 20 else fault())
+
+def raising(): return breaking(lambda: 1 / 0)
+def dying(): return breaking(lambda: os._exit(1))
 def threads(): return cartpole(lambda r: torch.get_num_threads() * int(os.getenv("OMP_NUM_THREADS")))
 
 class Damped(streamrl.Rule):
@@ -57,7 +60,8 @@ class Preempted(torch.nn.Linear):
 OWN_SPACE = """
 base: {agent: stream_q, steps: 1000}
 variants:
-  games: {envs: [gym/mine.py:raising, gym/mine.py:dying, gym/mine.py:diverging, gym/mine.py:threads]}
+  games: {envs: [gym/mine.py:raising, gym/mine.py:dying, gym/mine.py:threads]}
+  diverging: {agent: q_lambda, env: gym/CartPole-v1, lr: 1e6}
   own: {agent: "mine.py:Damped", network: "mine.py:Preempted", env: minatar/breakout}
 """
 
