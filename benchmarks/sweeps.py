@@ -90,7 +90,7 @@ def many(folder: Path, count: str = "5000") -> None:
 
 def scaling(folder: Path) -> None:
     timed("train", "agent=stream_q", "env=minatar/breakout", "steps=10", "--out", folder / "compiled")
-    for env, steps in (("minatar/breakout", 200_000), ("atari/battle_zone", 10_000)):
+    for env, steps in (("minatar/breakout", 500_000), ("atari/battle_zone", 25_000)):
         speeds = []
         for cores in (1, 2):
             out = folder / f"{cores}-{steps}"
