@@ -45,6 +45,7 @@ class Ordeal:
         self.safe = []  # (trial id, a time, the step that its next attempt must have kept)
         self.untouched = {}
         self.cut = set()
+        self.hits = Counter()
         self.sweep = None
 
     def start(self):
@@ -66,7 +67,10 @@ class Ordeal:
                 self.safe.append((record.id, now, int(max(whole).stem.split("-")[1])))
 
     def victim(self, moment):
-        """A trial that has made progress since it last started, and its worker, frozen at `moment`."""
+        """A trial whose last attempt made progress, and its worker, frozen at `moment`.
+
+        That worker may be a new one, still resuming. A third hit in a row would rightly fail the trial.
+        """
         while True:
             if self.sweep.process.poll() is not None:  # the cells ran out, so extend the sweep
                 self.seeds += 2
@@ -74,7 +78,8 @@ class Ordeal:
             time.sleep(self.rng.uniform(0, 0.2))
             for record in trials(self.out):
                 moving = record.state == "running" and record.attempts and not record.error
-                if moving and record.checkpoint_step > record.attempts[-1]["step"]:
+                attempt = record.attempts[-1] if moving else None
+                if attempt and record.checkpoint_step > attempt["step"] and self.hits[attempt["time"]] < 2:
                     worker, deadline = self.sweep.writer_of(record.id), time.monotonic() + 0.5
                     while worker and time.monotonic() < deadline and not moment(record):
                         time.sleep(0.0005)
@@ -82,6 +87,7 @@ class Ordeal:
                         worker.suspend()
                         wait_for(lambda worker=worker: worker.status() == psutil.STATUS_STOPPED, pause=0.001)
                         if moment(record) and not (record.path / "final.pt").exists():
+                            self.hits[attempt["time"]] += 1
                             return record, worker
                         worker.resume()
 
