@@ -1,6 +1,7 @@
 """All that differs between a CPU and a GPU: the choice, the transfers and CUDA graphs."""
 
 import ctypes
+import gc
 import platform
 import warnings
 from collections.abc import Callable, Iterator
@@ -95,6 +96,7 @@ class Graphed:
         if self._calls <= _EAGER_CALLS:
             return self._warm_up()
         if self._calls == _EAGER_CALLS + 1:
+            gc.collect()  # a dead graph that is freed during a capture ruins it (pytorch#161037)
             with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
                 self._outputs = self._function(*self._inputs)  # records the kernels, and runs none
         self._graph.replay()

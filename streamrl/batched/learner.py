@@ -36,6 +36,8 @@ class BatchedLearner(ABC):
     default_network: Callable[[Shape, int, int], nn.Module]
     extra_outputs: int  # beyond one for each action
     measures: tuple[str, ...]  # what an update reports, after the descent's own measures
+    _act: Step
+    _update: Step
 
     def __init__(
         self, settings: BatchedSettings, make_pool: PoolMaker, num_envs: int, period_updates: int
@@ -128,6 +130,7 @@ class BatchedLearner(ABC):
 
     def close(self) -> None:
         self.pool.close()
+        del self._act, self._update  # they refer back to the learner, whose replay would outlive its trial
 
     def _make_network(self) -> nn.Module:
         obs, actions = self.pool.obs, self.pool.num_actions

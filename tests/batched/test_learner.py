@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,6 +81,16 @@ def test_a_run_that_goes_non_finite_ends_at_the_same_step_however_it_is_cut(agen
         games += cut.advance(cut.step + 1)
     assert whole.advance(1000) == games
     assert whole.diverged and whole.step == cut.step == {"ppo": 32, "dqn": 28}[agent]
+
+
+@agents
+def test_a_closed_learner_is_freed_without_waiting_for_the_collector(agent):
+    ended = learner(f"{SMALL[agent]} env=minatar/breakout")
+    ended.advance(64)
+    ended.close()
+    remains = weakref.ref(ended)
+    del ended
+    assert remains() is None
 
 
 def test_training_leaves_the_callers_torch_as_it_was():
