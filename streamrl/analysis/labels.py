@@ -56,7 +56,7 @@ def swept(configurations: Sequence[Configuration]) -> list[str]:
 
     def follows_steps(key: str) -> bool:
         counts = [(c.settings[key], c.steps) for c in configurations if key in c.settings]
-        if key == "steps" or not key.endswith(("_steps", "_every", "_starts")):
+        if len({steps for _, steps in counts}) == 1 or not key.endswith(("_steps", "_every", "_starts")):
             return False
         shares = [float(count) / steps for count, steps in counts]
         return max(shares) - min(shares) < 1 / min(steps for _, steps in counts)  # shares are rounded up

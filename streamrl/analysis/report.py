@@ -120,17 +120,15 @@ def _contents(benchmark: Benchmark, budgets: Budgets) -> Iterator[tuple[str, Plo
 def _tables(benchmark: Benchmark, budgets: Budgets) -> list[Table]:
     every = benchmark.configurations
     tables = [
-        *(
-            listings.aggregates(benchmark),
-            listings.improvement(benchmark),
-            listings.by_game(benchmark, every),
-        ),
-        *(
-            listings.by_achievement(every),
-            listings.methods(benchmark, budgets),
-            listings.exceptions(benchmark),
-        ),
-        *(listings.protocols(benchmark), listings.settings(every), listings.scores(benchmark)),
+        listings.aggregates(benchmark),
+        listings.improvement(benchmark),
+        listings.by_game(benchmark, every),
+        listings.by_achievement(every),
+        listings.methods(benchmark, budgets),
+        listings.exceptions(benchmark),
+        listings.protocols(benchmark),
+        listings.settings(every),
+        listings.scores(benchmark),
     ]
     return [table for table in tables if table.rows]
 

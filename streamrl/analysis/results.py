@@ -56,6 +56,10 @@ class Configuration:
         return family(self.runs[0].env)
 
     @property
+    def agent(self) -> str:
+        return str(self.settings.get("agent", ""))
+
+    @property
     def steps(self) -> int:
         return int(self.settings.get("steps", 0))
 

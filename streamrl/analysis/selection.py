@@ -38,6 +38,8 @@ def contests(benchmarks: Sequence[Benchmark], per: Sequence[str] = ()) -> list[C
 
     Runs of different lengths never compete, since the longer would win whatever its settings.
     """
+    if "env" in per or "seed" in per:
+        raise BadInput("--per takes a setting such as lr; winners are always ranked across games and seeds")
     known = {key for benchmark in benchmarks for c in benchmark.configurations for key in c.settings}
     for key in (key for key in per if key not in known):
         raise unknown("setting", key, sorted(known))

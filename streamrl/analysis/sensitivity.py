@@ -52,7 +52,7 @@ def eps_by_lr(benchmark: Benchmark) -> dict[str, list[Sweep]]:
     """For each agent, a sweep of ε for each combination of its other settings in which η varies too."""
     both = [c for c in benchmark.ranked if {"eps", "lr"} <= c.settings.keys()]
     found = {}
-    for agent, group in sorted(grouped(both, lambda c: str(c.settings["agent"])).items()):
+    for agent, group in sorted(grouped(both, lambda c: c.agent).items()):
         eps, lr = ({c.settings[key] for c in group} for key in ("eps", "lr"))
         if not (1 < len(eps) <= _MOST_EPS and len(lr) <= _MOST_LR):
             continue

@@ -29,7 +29,9 @@ def load(paths: Sequence[Path], progress: Progress = iter) -> list[Benchmark]:
     minatar_beside = "minatar" in families and "atari" not in families
     # Files come first, so that a bad one is refused before the long read.
     elsewhere = [c for path in distinct if not path.is_dir() for c in read_scores(path, minatar_beside)]
-    configurations = _configurations(records, progress) + elsewhere
+    own = _configurations(records, progress)
+    _tell_agents_apart(own)
+    configurations = own + elsewhere
     assign_labels(configurations)
     return [Benchmark.of(group) for group in grouped(configurations, lambda c: c.family).values()]
 
@@ -72,6 +74,15 @@ def _configurations(records: Sequence[TrialRecord], progress: Progress) -> list[
         )
         for group in progress(groups)
     ]
+
+
+def _tell_agents_apart(configurations: Sequence[Configuration]) -> None:
+    """One folder's `adam` may be PPO's, and another's DQN's."""
+    for alike in grouped(configurations, lambda c: c.method).values():
+        if len({without_digest(c.agent) for c in alike}) > 1 and len({tuple(c.sources) for c in alike}) > 1:
+            for c in alike:
+                if (agent := without_digest(c.agent)) != c.method:
+                    c.method = f"{agent} {c.method}"
 
 
 def _split_by_protocol(records: list[TrialRecord]) -> Iterable[list[TrialRecord]]:

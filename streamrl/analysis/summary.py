@@ -6,7 +6,7 @@ from typing import Any
 
 from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.caveats import caveats, scored_by
-from streamrl.analysis.labels import grouped
+from streamrl.analysis.labels import grouped, without_digest
 from streamrl.analysis.listings import Budget
 from streamrl.analysis.results import TREATMENTS, Configuration
 from streamrl.analysis.sources import identity, method_of
@@ -17,15 +17,25 @@ Budgets = Mapping[str, Budget]
 
 def tuning_budgets(benchmark: Benchmark, tuning: Sequence[TrialRecord]) -> Budgets:
     """For each method, its runs in the tuning folders, or else its runs here if they try several settings."""
+    searches = grouped((r for r in tuning if r.step), lambda r: (r.path.parent, method_of(r))).values()
     budgets = {}
     for method, group in benchmark.methods.items():
-        runs = [run for c in group for run in c.runs if run.step]
-        if len({str(c.settings) for c in group}) > 1:
-            budgets[method] = Budget(len(group), len(runs), sum(run.step for run in runs))
-    for method, records in grouped((record for record in tuning if record.step), method_of).items():
-        steps = sum(record.step for record in records)
-        budgets[method] = Budget(len(set(map(identity, records))), len(records), steps)
-    return {method: budgets[method] for method in benchmark.methods if method in budgets}
+        own = [c for c in group if c.settings]
+        records = [r for search in searches if any(_tunes(r, own) for r in search) for r in search]
+        if records:
+            steps = sum(record.step for record in records)
+            budgets[method] = Budget(len(set(map(identity, records))), len(records), steps)
+        elif (tried := len({str(c.settings) for c in own})) > 1:
+            runs = [run for c in own for run in c.runs if run.step]
+            budgets[method] = Budget(tried, len(runs), sum(run.step for run in runs))
+    return budgets
+
+
+def _tunes(record: TrialRecord, configurations: Sequence[Configuration]) -> bool:
+    agent, name = without_digest(str(record.config["agent"])), method_of(record)
+    return any(
+        c.method in (name, f"{agent} {name}") and without_digest(c.agent) == agent for c in configurations
+    )
 
 
 def summary(budgets: Mapping[Benchmark, Budgets]) -> dict[str, Any]:

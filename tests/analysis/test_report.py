@@ -10,7 +10,8 @@ import pytest
 
 from streamrl.analysis import sensitivity
 from streamrl.analysis.figures import periods, settings
-from streamrl.analysis.sources import load
+from streamrl.analysis.sources import load, trials_of
+from streamrl.analysis.summary import tuning_budgets
 from streamrl.cli.main import main
 from streamrl.games import REFERENCE_SCORES
 from streamrl.records import RunFolder
@@ -166,6 +167,24 @@ def test_scores_from_elsewhere_are_compared_on_the_shared_games_and_labelled(tmp
     ]
     budgets = [row["Tuning budget"] for row in table(out, "methods")]
     assert budgets == ["not recorded", "2 configurations, 2 runs, 200 steps"]
+
+
+def test_one_name_for_two_agents_is_two_methods_with_their_own_budgets(tmp_path):
+    for folder, agent, lr in [("a", "ppo", 0.1), ("b", "dqn", 0.1), ("tuning", "dqn", 0.2)]:
+        write(tmp_path / folder, spec(agent, variant="adam", lr=lr), level(spec(), 1.0))
+    (tmp_path / "a.csv").write_text("agent,game,run,score\nadam,minatar/breakout,0,1\n")
+    tuning = trials_of([tmp_path / "tuning"])
+    (both,) = load([tmp_path / "a", tmp_path / "b"])
+    assert {c.label for c in both.ranked} == {"ppo adam", "dqn adam"}
+    assert tuning_budgets(both, tuning) == {"dqn adam": (1, 1, 1000)}
+    assert tuning_budgets(*load([tmp_path / "a", tmp_path / "a.csv"]), tuning) == {}
+
+
+def test_counts_that_differ_by_one_are_swept(tmp_path):
+    for every in (2, 3):
+        trial = spec("dqn", steps=100_000, train_every=every)
+        write(tmp_path, trial, level(trial, every))
+    assert [found.key for found in sensitivity.by_setting(*load([tmp_path]))] == ["train_every"]
 
 
 def test_each_family_has_a_section_and_craftax_its_achievements(tmp_path):

@@ -107,7 +107,12 @@ def test_an_unfinished_sweep_says_what_the_choice_lacks(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [(["--seeds", "0"], "--seeds"), (["--per", "epz"], "Did you mean 'eps'"), ([], "holds something else")],
+    [
+        (["--seeds", "0"], "--seeds"),
+        (["--per", "epz"], "Did you mean 'eps'"),
+        (["--per", "env"], "across games"),
+        ([], "holds something else"),
+    ],
 )
 def test_bad_input_is_refused_and_loses_nothing(tmp_path, capsys, options, message):
     write(tmp_path / "runs", spec("adaptive_q"), level(spec(), 1.0))
