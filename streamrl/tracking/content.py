@@ -88,7 +88,7 @@ def summary(record: TrialRecord, rows: History) -> dict[str, Any]:
         "rows": len(rows),
         "attempts": len(record.attempts),
         "inexact_resumes": record.inexact_resumes,
-        "error": record.error or "",
+        "error": (record.error or "").partition("\n")[0],  # its traceback quotes code and paths
     }
     return values | (_scores(record) if record.finished else {})
 

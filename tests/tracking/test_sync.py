@@ -14,7 +14,7 @@ import pytest
 from streamrl.cli.main import main
 from streamrl.games import REFERENCE_SCORES
 from streamrl.records import RunFolder
-from streamrl.tracking import client, sync
+from streamrl.tracking import client, content, sync
 from tests.tracking.helpers import (
     RETURN,
     TELEMETRY,
@@ -76,6 +76,12 @@ def test_a_trial_preempted_three_times_is_one_run_from_the_attempts_that_survive
     assert run.steps == STEPS
     assert [row[RETURN] for row in run.history] == [1, 1, 2, 2, 2, 3, 3, 4, 4, 4]
     assert (run.state, run.summary["attempts"]) == ("finished", 4)
+
+
+def test_a_failure_goes_up_without_its_traceback(folder):
+    with folder.writer(trial()) as writer:
+        writer.commit(state="failed", error='KeyError: 1\n\nTraceback:\n  File "/home/me/rule.py"')
+        assert content.summary(writer.record, {})["error"] == "KeyError: 1"
 
 
 def test_a_second_sync_changes_nothing(server, folder, capsys):
