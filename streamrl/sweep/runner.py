@@ -44,11 +44,13 @@ class SweepTrainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         spec: TrialSpec = self.config["job"].spec
+        if internal_kv._internal_kv_exists(_stop_key()):  # it waited for a worker until after the stop
+            return {"done": True, "failure": None}
+        asked = time.monotonic()
         with stop_on_signals() as signalled:
             mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
             try:
                 with open_trial(self, RunFolder.open(self.config["out"]), spec) as trial:
-                    asked = 0.0
                     while not trial.finished and not signalled():
                         if time.monotonic() - asked > POLL_SECONDS:
                             if internal_kv._internal_kv_exists(_stop_key()):
@@ -101,11 +103,19 @@ class _Settle(TrialProgressCallback):
         self._queue.settle(trial.config["job"].spec.id, error)
 
 
-class _Forgetful(tune.schedulers.FIFOScheduler):
-    """Tune keeps each ended trial, at 50 KB and three folders apiece, and searches them at every step."""
+class _Scheduler(tune.schedulers.FIFOScheduler):
+    """Lets go of the trials that Tune would hold on to."""
+
+    def __init__(self, feed: _Feed) -> None:
+        super().__init__()
+        self._feed = feed
 
     def choose_trial_to_run(self, tune_controller: Any) -> TuneTrial | None:
         controller = tune_controller._tune_controller
+        # The rest may be waiting for a lost node, or for cores that another job holds.
+        if self._feed.stopping and not controller._running_trials:
+            controller.request_stop_experiment()
+        # Tune keeps each ended trial, at 50 KB and three folders apiece, and searches them at every step.
         if len(controller._stopped_trials) + len(controller._failed_trials) > ENDED_TRIALS_KEPT:
             ended = controller._stopped_trials | controller._failed_trials
             controller._trials[:] = [trial for trial in controller._trials if trial not in ended]
@@ -128,7 +138,7 @@ def run_queue(
         SweepTrainable,
         tune_config=tune.TuneConfig(
             search_alg=feed,
-            scheduler=_Forgetful(),
+            scheduler=_Scheduler(feed),
             num_samples=-1,
             reuse_actors=True,
             trial_name_creator=lambda trial: trial.config["job"].spec.id,
@@ -148,8 +158,8 @@ def run_queue(
         nodes = live_nodes()
         queue.capacity = sum(nodes, Resources())
         if not feed.stopping and (stop() or _stranded(queue.requests, nodes)):
-            feed.stopping = True
             internal_kv._internal_kv_put(_stop_key(), b"")
+            feed.stopping = True
         show()
         if wait([fitting], POLL_SECONDS).done:
             fitting.result()

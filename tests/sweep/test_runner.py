@@ -14,7 +14,15 @@ import pytest
 
 from streamrl.cli.main import main
 from streamrl.settings import user_code
-from tests.sweep.commands import Command, file_times, outcome, outcome_alone, peak_bytes, trials
+from tests.sweep.commands import (
+    DEADLINE_SECONDS,
+    Command,
+    file_times,
+    outcome,
+    outcome_alone,
+    peak_bytes,
+    trials,
+)
 
 SPACE = "base: {agent: stream_q, env: minatar/breakout, hidden: 16, steps: 2000}\n"
 ONE_CORE = {"SLURM_CPUS_ON_NODE": "1"}
@@ -205,7 +213,30 @@ sys.exit(main(sys.argv[1:]))
     assert 0 < int(trials_held) < 10 and 0 < int(folders) < 20
 
 
-def test_a_trial_that_can_never_fit_is_refused(tmp_path, space):
+def test_a_stop_does_not_wait_for_cores_that_another_job_holds(tmp_path, space):
+    script = """
+import os, sys
+from streamrl.sweep.environment import LOOPBACK
+os.environ.update(LOOPBACK)  # Ray reads it on import
+import ray
+from streamrl.cli.main import main
+from streamrl.sweep import runner
+
+run_queue = runner.run_queue
+
+def run_on_a_full_cluster(queue, out, temp, stop, show):
+    assert ray.util.placement_group([{"CPU": 1}]).wait(300)
+    run_queue(queue, out, temp, lambda: bool(queue.active), show)
+
+runner.run_queue = run_on_a_full_cluster
+sys.exit(main(sys.argv[1:]))
+"""
+    command = [sys.executable, "-c", script, "sweep", space, "--out", tmp_path / "run"]
+    assert subprocess.run(command, env=os.environ | ONE_CORE, timeout=DEADLINE_SECONDS).returncode == 75
+    assert [record.state for record in trials(tmp_path / "run")] == ["pending"]
+
+
+def test_a_trial_that_can_never_fit_is_refused(tmp_path):
     (tmp_path / "ppo.yaml").write_text("base: {agent: ppo, env: gym/CartPole-v1, threads: 1000}")
     with Command("sweep", tmp_path / "ppo.yaml", "--out", tmp_path / "run") as sweep:
         assert sweep.finish() == 2
