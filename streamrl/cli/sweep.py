@@ -1,5 +1,6 @@
 """`streamrl sweep`: run what a folder lacks of a space."""
 
+import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 from contextlib import ExitStack
@@ -66,6 +67,8 @@ def _run(args: Namespace, stop: Stop) -> int:
         say(f"{space.name}: {trials_in_words(len(specs))}, {missing:,} to run, in {folder.path}")
         if missing and not stop():
             say_version_changes(records)
+            if held := sum(record.state == "running" for record in records):
+                say(f"Waiting for {trials_in_words(held)} that another command is running or has just lost.")
             try:
                 states += Counter(_run_missing(args, folder, list(zip(specs, records, strict=True)), stop))
             except BadInput:  # refused once the nodes were known
@@ -79,9 +82,10 @@ def _run(args: Namespace, stop: Stop) -> int:
         _print_ranking(folder)
     say(f"Finished with {_tally(states, len(specs))}.")
     if not missing:
-        say(f"`streamrl report {args.out} --out REPORT` ranks and draws them.")
+        say(f"`streamrl report {shlex.quote(args.out)} --out REPORT` ranks and draws them.")
     if states["failed"]:
-        say(f"`streamrl status {args.out}` shows the errors. The same command tries those trials again.")
+        status = f"streamrl status {shlex.quote(args.out)}"
+        say(f"`{status}` shows the errors. The same command tries those trials again.")
     return 1 if states["failed"] else 0
 
 

@@ -12,7 +12,7 @@ from typing import Self
 from streamrl.errors import BadInput
 from streamrl.records.files import PARTIAL, read_json, replacing, write_json
 from streamrl.records.lock import TrialLock, held
-from streamrl.records.record import SETTINGS, TrialRecord, read_record
+from streamrl.records.record import MEND, SETTINGS, TrialRecord, read_record
 from streamrl.records.writer import TrialWriter
 from streamrl.settings import Defaults, Space, TrialSpec, current_defaults, user_code
 
@@ -27,11 +27,11 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
-        path = Path(path).expanduser().resolve()
+        path = _absolute(path)
         marker = read_json(path / MARKER)
         if marker is None:
             if (path / MARKER).exists():
-                raise BadInput(f"{path / MARKER} is damaged. Run the same command again to mend it.")
+                raise BadInput(f"{path / MARKER} is damaged. {MEND}")
             reason = f"it has no {MARKER}" if path.exists() else "it doesn't exist"
             raise BadInput(f"{path} is not a run folder: {reason}")
         if marker.get("format") != FORMAT:
@@ -44,7 +44,7 @@ class RunFolder:
     @classmethod
     def preview(cls, path: str | os.PathLike[str]) -> Self:
         """What `create` would give, with nothing written: for checking input against a folder's defaults."""
-        path = Path(path).expanduser().resolve()
+        path = _absolute(path)
         if path.exists() and not path.is_dir():
             raise BadInput(f"{path} is a file, not a run folder")
         names = sorted(entry.name for entry in path.glob("*"))
@@ -135,6 +135,13 @@ class RunFolder:
 
     def _trial_path(self, trial_id: str) -> Path:
         return self.path / "trials" / trial_id
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except RuntimeError as error:  # ~runs/a for ~/runs/a, or a loop of links
+        raise BadInput(f"can't find {path}: {error}") from error
 
 
 def _order(record: TrialRecord) -> tuple:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 STATES = ("done", "diverged", "failed", "running", "interrupted", "pending")
 SETTINGS, RECORD = "settings.json", "trial.json"
+MEND = "Run its `train` or `sweep` command again to mend it."
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,12 @@ def read_record(path: Path, running: bool) -> TrialRecord | None:
         stored = read_json(path / SETTINGS)
         if stored is None:
             if (path / SETTINGS).exists():
-                raise BadInput(f"{path / SETTINGS} is damaged. Run the same command again to mend it.")
+                raise BadInput(f"{path / SETTINGS} is damaged. {MEND}")
             return None
         if (path / RECORD).exists():
             stored |= {"state": "interrupted", "error": f"{RECORD} is damaged"}
+    if stored["id"] != path.name:  # a backup, such as ID.old, would count twice
+        return None
     state = stored.get("state", "pending")
     if state in ("done", "diverged"):
         if damaged := _resized(path, stored["committed"]):

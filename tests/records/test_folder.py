@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -50,6 +51,19 @@ def test_damage_is_named_to_readers_and_mended_by_writers(folder, name):
     RunFolder.create(folder.path).add([SPEC])
     [record] = RunFolder.open(folder.path).trials()
     assert (record.state, record.config) == ("pending", SPEC.config)
+
+
+def test_a_backup_beside_a_trial_is_no_second_trial(folder):
+    folder.add([SPEC])
+    path = folder.trial(SPEC.id).path
+    shutil.copytree(path, path.with_suffix(".old"))
+    assert [record.path for record in folder.trials()] == [path]
+
+
+@pytest.mark.parametrize("method", [RunFolder.open, RunFolder.create])
+def test_a_missing_slash_after_the_tilde_is_bad_input(method):
+    with pytest.raises(BadInput, match="~runs/a"):
+        method("~runs/a")
 
 
 def test_numbers_come_back_to_the_last_bit(folder):
