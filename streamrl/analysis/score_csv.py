@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamrl.analysis.labels import grouped
-from streamrl.analysis.results import Configuration, Run
+from streamrl.analysis.results import Configuration, Outcome, Run
 from streamrl.errors import BadInput, unknown
 from streamrl.games import SUITES, canonical_env, family, squash, title
 
@@ -45,6 +45,7 @@ class _Row(NamedTuple):
     run: str
     score: str
     protocol: str = ""
+    outcome: str = ""  # as a report's own table of scores has it
 
 
 def read_scores(path: Path, minatar_beside: bool = False) -> list[Configuration]:
@@ -72,7 +73,10 @@ def read_scores(path: Path, minatar_beside: bool = False) -> list[Configuration]
         line = seen.setdefault((row.agent, row.protocol, env, seed), row.line)
         if line != row.line:
             raise BadInput(f"{where}: run {seed} of {row.agent} on {title(env)} is repeated from line {line}")
-        run = Run(f"{path.name}:{row.line}", env, seed, "missing" if math.isnan(score) else "done", score)
+        outcome: Outcome = (
+            "missing" if math.isnan(score) else "diverged" if row.outcome.lower() == "diverged" else "done"
+        )
+        run = Run(f"{path.name}:{row.line}", env, seed, outcome, score)
         runs.setdefault((row.agent, row.protocol, family(env)), []).append(run)
     return [
         Configuration(agent, found + _absent(found), [path.name], {"stated": protocol} if protocol else {})
@@ -99,7 +103,7 @@ def _rows(path: Path) -> tuple[list[_Row], str]:
         lines = [(above + 1 + reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise BadInput(f"{path} is not a CSV file: {error}") from None
-    places = [header.index(name) for name in (*_COLUMNS, "protocol") if name in header]
+    places = {name: header.index(name) for name in (*_COLUMNS, "protocol", "outcome") if name in header}
     width = max(place for place, name in enumerate(header) if name) + 1
     rows = []
     for line, cells in ((line, cells) for line, cells in lines if any(cells)):
@@ -107,7 +111,7 @@ def _rows(path: Path) -> tuple[list[_Row], str]:
             raise BadInput(
                 f"{path}, line {line} has more cells than the header; is a '{delimiter}' unquoted?"
             )
-        row = _Row(line, *((cells + [""] * width)[place] for place in places))
+        row = _Row(line, **{name: (cells + [""] * width)[place] for name, place in places.items()})
         for name in ("agent", "game", "run"):
             if not getattr(row, name):
                 raise BadInput(
@@ -117,7 +121,7 @@ def _rows(path: Path) -> tuple[list[_Row], str]:
         agent = " ".join(unicodedata.normalize("NFC", row.agent).split())
         if any(unicodedata.category(letter) == "Cc" for letter in agent):
             raise BadInput(f"{path}, line {line}: agent {agent!r} has a control character")
-        rows.append(_Row(line, agent, protocol=row.protocol, **plain))
+        rows.append(_Row(line, agent, protocol=row.protocol, outcome=row.outcome, **plain))
     if not rows:
         raise BadInput(f"{path} has no rows under its header")
     return rows, delimiter
@@ -177,7 +181,9 @@ def _env(game: str) -> str:
         return canonical_env(game)
     name = squash(_GYM_ID_PARTS.sub("", game))
     if name not in _GAMES:
-        raise unknown("game", game, (*map(title, SUITES["atari57"]), *SUITES["minatar"], "craftax/classic"))
+        names = (*map(title, SUITES["atari57"]), *SUITES["minatar"], "craftax/classic")
+        hint = f" A Gymnasium environment is written gym/{game}." if re.search(r"-v\d+$", game) else ""
+        raise BadInput(f"{unknown('game', game, names)}{hint}")
     return _GAMES[name]
 
 

@@ -17,11 +17,18 @@ Budgets = Mapping[str, Budget]
 
 def tuning_budgets(benchmark: Benchmark, tuning: Sequence[TrialRecord]) -> Budgets:
     """For each method, its runs in the tuning folders, or else its runs here if they try several settings."""
-    searches = grouped((r for r in tuning if r.step), lambda r: (r.path.parent, method_of(r))).values()
+    searches = grouped(
+        (r for r in tuning if r.step), lambda r: (r.path.parent, method_of(r), _agent(r))
+    ).values()
     budgets = {}
     for method, group in benchmark.methods.items():
         own = [c for c in group if c.settings]
-        records = [r for search in searches if any(_tunes(r, own) for r in search) for r in search]
+        # By the method's name where a search has it, and otherwise by its agent.
+        alike = [
+            search for search in searches if any(_agent(search[0]) == without_digest(c.agent) for c in own)
+        ]
+        named = [s for s in alike if method in (method_of(s[0]), f"{_agent(s[0])} {method_of(s[0])}")]
+        records = [record for search in named or alike for record in search]
         if records:
             steps = sum(record.step for record in records)
             budgets[method] = Budget(len(set(map(identity, records))), len(records), steps)
@@ -31,11 +38,8 @@ def tuning_budgets(benchmark: Benchmark, tuning: Sequence[TrialRecord]) -> Budge
     return budgets
 
 
-def _tunes(record: TrialRecord, configurations: Sequence[Configuration]) -> bool:
-    agent, name = without_digest(str(record.config["agent"])), method_of(record)
-    return any(
-        c.method in (name, f"{agent} {name}") and without_digest(c.agent) == agent for c in configurations
-    )
+def _agent(record: TrialRecord) -> str:
+    return without_digest(str(record.config["agent"]))
 
 
 def summary(budgets: Mapping[Benchmark, Budgets]) -> dict[str, Any]:

@@ -42,6 +42,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BadInput as error:
         print(f"streamrl: {error}", file=sys.stderr)
         return 2
+    except OSError as error:
+        print(f"streamrl: {error}", file=sys.stderr)
+        return 1
 
 
 def _overview() -> argparse.ArgumentParser:

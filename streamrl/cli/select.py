@@ -58,9 +58,9 @@ def run(args: argparse.Namespace) -> int:
             console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
     if args.out:
         _write(args.out, selection.confirmation_space(folder, decided, args.seeds, args.out), args.force)
-        command = shlex.join(
-            ["streamrl", "sweep", str(args.out), "--out", str(args.folder.parent / args.out.stem)]
-        )
+        out = args.folder.parent / args.out.stem
+        out = out.with_name(f"{out.name}_confirmed") if out.resolve() == folder.path else out
+        command = shlex.join(["streamrl", "sweep", str(args.out), "--out", str(out)])
         console.print(
             f"Wrote {args.out}. To confirm the winners on fresh seeds:\n  {command}", soft_wrap=True
         )

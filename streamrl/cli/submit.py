@@ -5,6 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
+from streamrl.paths import absolute
+
 _PROFILE_OPTIONS = {
     "partition": "NAME",
     "account": "NAME",
@@ -40,11 +42,14 @@ def run(args: argparse.Namespace) -> int:
     profile = load_profile(
         args.profile, {key: vars(args)[key] for key in _PROFILE_OPTIONS if vars(args)[key]}
     )
-    out = args.out.expanduser().resolve()
-    packing = (profile.trials_per_gpu, profile.cores_per_gpu_trial)
-    request = Request(args.space, args.overrides, out, profile.wandb, *packing)
+    out = absolute(args.out)
+    shares = (profile.trials_per_gpu, profile.cores_per_gpu_trial)
+    request = Request(args.space, args.overrides, out, profile.wandb, *shares)
     with redirect_stdout(sys.stderr):  # users' code may print when it is loaded
         space, specs = request.check()
+    packing = profile.packing()
+    for spec in specs:
+        packing.request(spec.config)  # refuses a trial that no node could hold
     if profile.gpus and not any(is_batched(spec.config) for spec in specs):
         print(
             "streamrl: streaming agents leave the GPUs idle; `--profile cpu` asks for none.", file=sys.stderr

@@ -39,8 +39,9 @@ def run(args: argparse.Namespace) -> int:
     name = sync.destination.name
     if lacking:
         print(
-            f"streamrl: {len(lacking)} of {len(started)} trials are not known to be in {name}: {sync.problem}\n"
-            f"Nothing is lost. Run `streamrl sync {shlex.quote(args.folder)}` again, here or on another machine.",
+            f"streamrl: {len(lacking)} of {len(started)} trials are not known to be in {name}: "
+            f"{sync.problem}\nNothing is lost. "
+            f"Run `streamrl sync {shlex.quote(args.folder)}` again, here or on another machine.",
             file=sys.stderr,
         )
         return 1

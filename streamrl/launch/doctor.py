@@ -17,6 +17,7 @@ from typing import Literal
 from streamrl.errors import unknown
 from streamrl.launch import allocation
 from streamrl.launch.allocation import GIB
+from streamrl.paths import absolute
 from streamrl.shipped import shipped
 from streamrl.sweep.allocation import usable_cores, usable_memory
 
@@ -102,7 +103,7 @@ def _roms() -> str:
 
 
 def _folder(out: Path) -> str:
-    out = out.expanduser().resolve()
+    out = absolute(out)
     if allocation.slurm_cpus() and not out.exists():
         raise Fault(f"{out} doesn't exist on this node", "create it on a file system that all nodes share")
     folder = next(path for path in (out, *out.parents) if path.exists())

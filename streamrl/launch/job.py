@@ -58,7 +58,7 @@ def run_allocation(snapshot: Path) -> int:
     except BadInput as error:
         enter("failed", str(error))
         return 2
-    if status in _FINAL:
+    if status in _FINAL and (status != 1 or request.has_ended()):  # a driver that crashes gives 1 too
         enter("failed" if status else "complete", _FINAL[status])
         return status
     progressed = _saved_steps(request.out) > before

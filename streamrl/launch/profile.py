@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from streamrl.errors import BadInput, unknown
+from streamrl.launch.allocation import HEAD_BYTES, WORKER_BYTES
+from streamrl.paths import expanded
 from streamrl.settings.grid import whole_number
 from streamrl.settings.yaml_file import blaming, lower_keys, read_yaml
 from streamrl.shipped import shipped
+from streamrl.sweep.resources import Packing, Resources
 
 # Slurm may send its warning a minute early, and Ray takes up to another to start.
 SHORTEST_WORK_SECONDS = 120
@@ -27,8 +30,8 @@ _RESERVED = dict.fromkeys(
 }
 
 
-def _count(low: int) -> Callable[[str, str], int]:
-    return lambda key, text: whole_number(key, text, low, 65_535)
+def _count(low: int, high: int = 65_535) -> Callable[[str, str], int]:
+    return lambda key, text: whole_number(key, text, low, high)
 
 
 def _line(key: str, text: str) -> str:
@@ -90,8 +93,8 @@ class Profile:
     options: tuple[str, ...] = _key(_option, ())
     setup: tuple[str, ...] = _key(_commands, ())
     python: str = _key(_line, sys.executable)
-    trials_per_gpu: int | None = _key(_count(1))
-    cores_per_gpu_trial: int | None = _key(_count(1))
+    trials_per_gpu: int | None = _key(_count(1, 1000))
+    cores_per_gpu_trial: int | None = _key(_count(1, 1000))
     wandb: str | None = _key(_line)
 
     def __post_init__(self) -> None:
@@ -102,6 +105,12 @@ class Profile:
             )
         if self.gpus and (self.cores_per_gpu_trial or 1) > self.cpus:
             raise BadInput(f"cores_per_gpu_trial is {self.cores_per_gpu_trial}, but cpus is only {self.cpus}")
+
+    def packing(self) -> Packing:
+        """Of its roomiest node. Without `memory` the site decides, and any trial is taken to fit."""
+        size = int(self.memory[:-1]) << (30 if self.memory[-1] == "G" else 20) if self.memory else sys.maxsize
+        node = Resources(self.gpus, size - (HEAD_BYTES if self.nodes == 1 else WORKER_BYTES), self.cpus)
+        return Packing([node], self.trials_per_gpu or 1, self.cores_per_gpu_trial)
 
 
 _FIELDS = {entry.name: entry for entry in fields(Profile)}
@@ -144,7 +153,7 @@ def _value(key: str, given: Any) -> Any:
 
 def _find(name: str, beside: Path) -> Path:
     profiles = {path.stem: path for path in sorted(shipped("cluster").glob("*.yaml"))}
-    path = beside / Path(name).expanduser()
+    path = beside / expanded(name)
     if path.is_file():
         return path
     if name.lower() in profiles:

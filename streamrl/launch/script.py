@@ -8,6 +8,7 @@ from pathlib import Path
 from streamrl.launch.profile import Profile
 from streamrl.launch.slurm import log_path
 from streamrl.launch.snapshot import Request
+from streamrl.paths import expanded
 from streamrl.shipped import shipped
 
 
@@ -25,7 +26,7 @@ def batch_script(profile: Profile, request: Request, snapshot: Path | None = Non
         lines += [f"exec >>{shlex.quote(before)}$SLURM_JOB_ID{after} 2>&1"]
     if profile.setup:
         lines += ["set -e", *profile.setup, "set +eu", ""]
-    lines += [f"STREAMRL_PYTHON={shlex.quote(str(Path(profile.python).expanduser()))}"]
+    lines += [f"STREAMRL_PYTHON={shlex.quote(str(expanded(profile.python)))}"]
     if snapshot:
         lines += [f"STREAMRL_SNAPSHOT={shlex.quote(str(snapshot))}"]
     body = _template().partition("\n\n")[2]

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import streamrl
 from streamrl.errors import BadInput
+from streamrl.paths import absolute
 from streamrl.records import RunFolder
 from streamrl.records.files import read_json, write_json
 from streamrl.settings import Space, TrialSpec, load_space, user_code
-from streamrl.trial.preflight import preflight
 from streamrl.shipped import shipped
-
-# Libraries are too large to copy. These are the ones that can change a result.
-LIBRARIES = ("ale-py", "envpool", "gymnasium", "minatar", "numba", "numpy", "torch")
+from streamrl.trial.preflight import preflight
+from streamrl.trial.provenance import LIBRARIES
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Request:
         parser = argparse.ArgumentParser(prog="sweep.sbatch")
         parser.add_argument("space")
         parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-        parser.add_argument("--out", required=True, type=lambda path: Path(path).expanduser().resolve())
+        parser.add_argument("--out", required=True, type=absolute)
         parser.add_argument("--wandb")
         parser.add_argument("--trials-per-gpu", type=int)
         parser.add_argument("--cores-per-gpu-trial", type=int)
@@ -60,6 +59,13 @@ class Request:
         preflight([spec.config for spec in specs])
         return space, specs
 
+    def has_ended(self) -> bool:
+        """Whether every trial is a result or has failed."""
+        folder = RunFolder.open(self.out)
+        user_code.search(folder.code)
+        specs = load_space(self.space, self.overrides).trials(folder.defaults)
+        return all(r.finished or r.state == "failed" for r in folder.trials(spec.id for spec in specs))
+
 
 def take(request: Request, space: Space, specs: list[TrialSpec], snapshot: Path) -> None:
     RunFolder.create(request.out).add(specs)  # which keeps the users' code too
@@ -80,7 +86,7 @@ def request_in(snapshot: Path) -> Request | None:
 
 
 def check_libraries(snapshot: Path) -> None:
-    """Refuses libraries other than those that the job's first allocation had."""
+    """Libraries are too large to copy, so this refuses any but those of the first allocation."""
     now = {name: version(name) for name in LIBRARIES}
     first = read_json(snapshot / "libraries.json")
     if first is None:

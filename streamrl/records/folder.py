@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from streamrl.errors import BadInput
+from streamrl.paths import absolute
 from streamrl.records.files import PARTIAL, read_json, replacing, write_json
 from streamrl.records.lock import TrialLock, held
 from streamrl.records.record import MEND, SETTINGS, TrialRecord, read_record
@@ -27,7 +28,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
-        path = _absolute(path)
+        path = absolute(path)
         marker = read_json(path / MARKER)
         if marker is None:
             if (path / MARKER).exists():
@@ -44,7 +45,7 @@ class RunFolder:
     @classmethod
     def preview(cls, path: str | os.PathLike[str]) -> Self:
         """What `create` would give, with nothing written: for checking input against a folder's defaults."""
-        path = _absolute(path)
+        path = absolute(path)
         if path.exists() and not path.is_dir():
             raise BadInput(f"{path} is a file, not a run folder")
         names = sorted(entry.name for entry in path.glob("*"))
@@ -109,6 +110,9 @@ class RunFolder:
         running = self.running()
         paths = self.path.glob("trials/[!.]*") if ids is None else map(self._trial_path, ids)
         records = [record for path in paths if (record := read_record(path, path.name in running))]
+        # One may have started since the locks were listed.
+        started = self.running() - running
+        records = [self.trial(record.id) if record.id in started else record for record in records]
         return sorted(records, key=_order) if ids is None else records
 
     def trial(self, trial_id: str) -> TrialRecord:
@@ -135,13 +139,6 @@ class RunFolder:
 
     def _trial_path(self, trial_id: str) -> Path:
         return self.path / "trials" / trial_id
-
-
-def _absolute(path: str | os.PathLike[str]) -> Path:
-    try:
-        return Path(path).expanduser().resolve()
-    except RuntimeError as error:  # ~runs/a for ~/runs/a, or a loop of links
-        raise BadInput(f"can't find {path}: {error}") from error
 
 
 def _order(record: TrialRecord) -> tuple:

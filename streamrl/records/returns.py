@@ -72,7 +72,9 @@ def _from_evaluations(record: TrialRecord, random: float) -> tuple[Curve, float]
     at, returns = due[~np.isnan(means)], means[~np.isnan(means)]
     stride = math.ceil(len(due) / _WINDOWS[0])
     ends = due[::-stride][::-1]
-    last = returns[at > 0.9 * steps] if (at > 0.9 * steps).any() else returns[-1:]
+    last = returns[at > 0.9 * steps]
+    if not len(last):  # none fell due in the last tenth
+        last = np.array([random]) if record.state == "diverged" else returns[-1:]
     return Curve(ends, _window_means(at, returns, ends)), last.mean() if len(last) else math.nan
 
 

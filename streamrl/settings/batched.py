@@ -101,7 +101,13 @@ class DQNSettings(BatchedSettings):
     buffer_size: int = setting(100_000, "Transitions in replay", low=1, high=10**8, atari=1_000_000)
     batch_size: int = setting(32, "Transitions in each update", low=1, high=65_536, gym=128)
     learning_starts: int = setting(
-        1000, "Steps before the first update", low=0, share=True, minatar=5000, atari=80_000
+        1000,
+        "Steps before the first update; by default, half the run at most",
+        low=0,
+        share=True,
+        cap=0.5,
+        minatar=5000,
+        atari=80_000,
     )
     train_every: int = setting(4, "Steps between updates", low=1)
     target_every: int = setting(

@@ -37,6 +37,7 @@ class Field:
     when: Callable[[Config], bool] | None = None
     share: bool = False
     code: bool = False
+    cap: float | None = None
     name: str = ""
     kind: type | None = None
     words: tuple[str, ...] = ()
@@ -100,19 +101,21 @@ def setting(
     when: Callable[[Config], bool] | None = None,
     share: bool = False,
     code: bool = False,
+    cap: float | None = None,
     **by_family: Value,
 ) -> Any:
     """A dataclass field that is a setting. Its annotation gives the type, or with `Literal` the choices.
 
     `low` and `high` are inclusive bounds; `above` and `below` are exclusive. Where `when(config)` is false
     the setting is switched off, and left out. `share` also admits a share of `steps`, such as "5%". `code`
-    admits `FILE.py:name`. `atari=...` and the like give a family of environments its own default.
+    admits `FILE.py:name`. `cap` holds the default to that share of `steps`.
+    `atari=...` and the like give a family of environments its own default.
     """
     for name in by_family.keys() - set(FAMILIES):
         raise unknown("argument of setting()", name, (*FAMILIES, "low", "above", "high", "below"))
     limits = zip(_COMPARISONS, (low, above, high, below), strict=True)
     bounds = {word: bound for word, bound in limits if bound is not None}
-    spec = Field(description, default, by_family, bounds, when, share, code)
+    spec = Field(description, default, by_family, bounds, when, share, code, cap)
     return dataclasses.field(default=default, metadata={"setting": spec})
 
 

@@ -85,6 +85,8 @@ def complete(
     for key, field in fields.items():
         with blaming(raw[key]):
             config[key] = _parse(field, raw[key], int(config.get("steps", 0)))
+        if field.cap and key not in given:
+            config[key] = min(int(config[key]), int(field.cap * int(config["steps"])))
     config = {key: config[key] for key, field in fields.items() if field.when is None or field.when(config)}
     cls(**config).check()  # type: ignore[arg-type]
     return config

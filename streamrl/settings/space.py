@@ -11,6 +11,7 @@ import yaml
 
 from streamrl.errors import BadInput, unknown
 from streamrl.games import SUITES, squash
+from streamrl.paths import expanded
 from streamrl.settings import user_code
 from streamrl.settings.grid import MAX_TRIALS, Axis, axes, whole_number
 from streamrl.settings.resolution import Defaults, TrialSpec, resolve, resolve_env
@@ -146,11 +147,13 @@ def load_space(name_or_path: str | Path, overrides: Iterable[str] = ()) -> Space
 
 def _find(name: str) -> Path:
     spaces = {path.stem: path for path in sorted(shipped("tune_spaces").glob("*.yaml"))}
-    path = Path(name).expanduser()
+    path = expanded(name)
     if path.exists() and not path.is_dir():
         return path
     if name.lower().removesuffix(".yaml") in spaces:
         return spaces[name.lower().removesuffix(".yaml")]
+    if "=" in name:
+        raise BadInput(f"a space comes first, not '{name}'. For one trial, use `streamrl train`")
     if path.suffix in (".yaml", ".yml") or len(path.parts) > 1:
         raise BadInput(f"there is no space at {path}")
     raise unknown("space", name, spaces)

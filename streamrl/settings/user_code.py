@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from streamrl.errors import BadInput, unknown
+from streamrl.paths import expanded
 
 _REFERENCE = re.compile(r"(?:gym/)?(?P<file>.+\.py):(?P<name>\w+)(?:@(?P<digest>[0-9a-f]{12}))?", re.DOTALL)
 
@@ -33,7 +34,7 @@ def pin(reference: str, beside: Path | None = None) -> str:
     match = _parts(reference)
     if match["digest"]:
         return reference
-    given = Path(match["file"]).expanduser()
+    given = expanded(match["file"])
     path = beside / given if beside and (beside / given).is_file() else given
     try:
         source = path.read_bytes()

@@ -13,7 +13,15 @@ from typing import Any
 
 from streamrl.records import TrialRecord
 
-_DISTRIBUTIONS = ("streamrl", "torch", "numpy", "numba", "gymnasium", "ale-py", "minatar", "envpool")
+LIBRARIES = (
+    "torch",
+    "numpy",
+    "numba",
+    "gymnasium",
+    "ale-py",
+    "minatar",
+    "envpool",
+)  # that can change a result
 _TRAINING_CODE = ("trial", "streaming", "batched", "envs", "jit")
 
 
@@ -23,7 +31,7 @@ def versions() -> dict[str, str]:
     package = Path(__file__).parents[1]
     sources = sorted(path for name in _TRAINING_CODE for path in (package / name).rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-    installed = {name: next(iter(distributions(name=name)), None) for name in _DISTRIBUTIONS}
+    installed = {name: next(iter(distributions(name=name)), None) for name in ("streamrl", *LIBRARIES)}
     libraries = {name: found.version for name, found in installed.items() if found}
     return {"code": code, "python": platform.python_version()} | libraries
 

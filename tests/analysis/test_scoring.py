@@ -160,3 +160,9 @@ def test_a_damaged_table_is_named(tmp_path):
     table.write_bytes(table.read_bytes().replace(b"8.5", b"bad"))
     with pytest.raises(BadInput, match=spec().id):
         load([tmp_path])
+
+
+def test_a_run_that_diverged_after_its_last_evaluation_loses_that_score(tmp_path):
+    write(tmp_path, spec(eval_every=600), state="diverged", step=700, evaluations=[(600, 0, 9.0)])
+    write(tmp_path, spec(eval_every=600, seed=1), evaluations=[(600, 0, 9.0)])
+    assert [run.score for run in runs(tmp_path)] == [RANDOM, 9.0]

@@ -13,6 +13,7 @@ from streamrl.errors import BadInput
 from streamrl.launch.profile import Profile
 from streamrl.launch.script import batch_script, job_name
 from streamrl.launch.snapshot import Request, check_libraries
+from streamrl.records import RunFolder
 
 
 def test_a_dry_run_prints_only_the_script_and_writes_nothing(tmp_path, capsys):
@@ -38,6 +39,7 @@ def test_a_dry_run_prints_only_the_script_and_writes_nothing(tmp_path, capsys):
     ("words", "message"),
     [
         (["epz=0.1", "--profile=cpu"], "unknown setting 'epz'"),
+        (["agent=ppo", "device=cuda", "--profile=cpu"], "needs 1 core, 1 GPU"),
         (["--profile=v10"], "Did you mean 'v100'"),
         (["--profile=cpu", "--wandb=a/b/c"], "a/b/c"),
         (["--profile=cpu"], "login node"),
@@ -102,3 +104,14 @@ def test_a_changed_library_is_refused_by_name(tmp_path):
     record.write_text(json.dumps(json.loads(record.read_text()) | {"numba": "0.1"}))
     with pytest.raises(BadInput, match=r"began: numba 0\.1 -> [\w.]+\. "):
         check_libraries(tmp_path)
+
+
+def test_a_sweep_has_ended_only_when_no_trial_is_left_to_run(tmp_path):
+    request = Request("quickstart", ["agent=stream_q", "env=minatar/breakout", "seeds=2"], tmp_path / "run")
+    specs, folder = request.check()[1], RunFolder.create(request.out)
+    folder.add(specs)
+    for spec, state in zip(specs, ("failed", "done"), strict=True):
+        assert not request.has_ended()
+        with folder.writer(spec) as writer:
+            writer.commit(state=state)
+    assert request.has_ended()

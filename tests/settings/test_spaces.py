@@ -186,3 +186,9 @@ def test_asadi12_is_the_papers(reference):
 def test_the_docs_name_every_setting():
     docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
     assert not {key for cls in AGENTS.values() for key in fields_of(cls) if f"`{key}`" not in docs}
+
+
+def test_a_short_dqn_run_still_learns():
+    dqn = {"agent": "dqn", "env": "atari/pong"}
+    given = ({}, {"steps": 1000}, {"steps": 1000, "learning_starts": 1000})
+    assert [resolve(dqn | more).config["learning_starts"] for more in given] == [80_000, 500, 1000]

@@ -14,7 +14,16 @@ from datetime import UTC, datetime
 import psutil
 
 from streamrl.records import RunFolder
-from tests.sweep.commands import Command, alive, file_times, outcome, outcome_alone, trials, wait_for
+from tests.sweep.commands import (
+    DEADLINE_SECONDS,
+    Command,
+    alive,
+    file_times,
+    outcome,
+    outcome_alone,
+    trials,
+    wait_for,
+)
 
 KILLS = int(os.environ.get("STREAMRL_KILLS", 3))
 SPACE = """
@@ -71,7 +80,9 @@ class Ordeal:
 
         That worker may be a new one, still resuming. A third hit in a row would rightly fail the trial.
         """
+        give_up = time.monotonic() + DEADLINE_SECONDS
         while True:
+            assert time.monotonic() < give_up, "no trial made progress"
             if self.sweep.process.poll() is not None:  # the cells ran out, so extend the sweep
                 self.seeds += 2
                 self.restart(0)

@@ -8,7 +8,7 @@ from tests.tracking.helpers import RETURN, offline_runs
 def test_a_trial_that_was_killed_and_resumed_holds_each_step_once(server, tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     out = tmp_path / "runs"
-    settings = ["agent=stream_q", "env=minatar/breakout", "steps=40000", "checkpoint_seconds=0.3"]
+    settings = ["agent=stream_q", "env=minatar/breakout", "steps=100000", "checkpoint_seconds=0.3"]
     with Command("train", *settings, "--out", out) as first:
         first.wait_for(lambda: any(record.checkpoint_step for record in trials(out)))
     assert trials(out)[0].state == "interrupted"
@@ -19,7 +19,7 @@ def test_a_trial_that_was_killed_and_resumed_holds_each_step_once(server, tmp_pa
 
     (run,) = offline_runs(out)
     telemetry = trials(out)[0].table("telemetry")
-    assert [row["_step"] for row in run["history"]] == list(range(200, 40_001, 200))
+    assert [row["_step"] for row in run["history"]] == list(range(500, 100_001, 500))
     for key, column in ((RETURN, "mean_return"), ("telemetry/update_norm", "update_norm")):
         assert [row[key] for row in run["history"] if key in row] == telemetry[column].dropna().tolist()
     assert not server.requests
