@@ -1,6 +1,6 @@
 # Gogianu et al., Figure 7. The paper gives no grid: ε is as in its Figure 4, and η is ours, around Table 2.
 name: qr_eps_by_lr
-base: {agent: stream_qr, steps: 5_000_000, hidden: match, eval_every: 1%}
+base: {agent: stream_qr, steps: 5_000_000, beta0: 0.999, hidden: match, eval_every: 1%}
 envs: minatar
 seeds: 3
 grid:

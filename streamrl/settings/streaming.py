@@ -1,4 +1,7 @@
-"""Settings of the streaming agents. Defaults on Atari are Table 2 of Gogianu et al., "Revisiting Adam"."""
+"""Settings of the streaming agents.
+
+Defaults on Atari are Table 2 of Gogianu et al., "Revisiting Adam". On MinAtar they won docs/minatar-study.md.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -101,7 +104,7 @@ class StreamQSettings(QLambdaSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptiveQSettings(QLambdaSettings):
-    lr: float = setting(4.6e-4, "Step size η", above=0)
+    lr: float = setting(4.6e-4, "Step size η", above=0, minatar=2.2e-3)
     eps: float = setting(0.1, "The optimiser's ε", low=1e-30)
     trace_reset: Literal["watkins", "episode", "watkins_and_variance"] = setting(  # type: ignore[assignment]
         "watkins", "As for the other traces; `watkins_and_variance` clears the variance along with the trace"
@@ -111,8 +114,8 @@ class AdaptiveQSettings(QLambdaSettings):
 @dataclass(frozen=True, kw_only=True)
 class AdamSettings(StreamingSettings):
     lr: float = setting(4.6e-5, "Step size η", above=0)
-    eps: float = setting(0.01, "The optimiser's ε", low=1e-30)
-    beta0: float = setting(0.999, "Decay of Adam's first moment", low=0, below=1)
+    eps: float = setting(1e-4, "The optimiser's ε", low=1e-30, atari=0.01)
+    beta0: float = setting(0.9, "Decay of Adam's first moment", low=0, below=1, atari=0.999)
     beta2: float = setting(0.999, "Decay of Adam's second moment", low=0, below=1)
     adam_reset: Literal["none", "rel", "mr"] = setting(
         "none", "`rel` resets Adam's timestep, and `mr` its moments too"
@@ -124,12 +127,13 @@ class AdamSettings(StreamingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class StreamDQNSettings(AdamSettings, DQNLossSettings):
-    lr: float = setting(2.2e-6, "Step size η", above=0)
+    lr: float = setting(4.6e-5, "Step size η", above=0, atari=2.2e-6)
 
 
 @dataclass(frozen=True, kw_only=True)
 class StreamC51Settings(AdamSettings, CategoricalSettings):
-    pass
+    lr: float = setting(2.2e-4, "Step size η", above=0, atari=4.6e-5)
+    beta0: float = setting(0.99, "Decay of Adam's first moment", low=0, below=1, atari=0.999)
 
 
 @dataclass(frozen=True, kw_only=True)

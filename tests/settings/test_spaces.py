@@ -192,3 +192,9 @@ def test_a_short_dqn_run_still_learns():
     dqn = {"agent": "dqn", "env": "atari/pong"}
     given = ({}, {"steps": 1000}, {"steps": 1000, "learning_starts": 1000})
     assert [resolve(dqn | more).config["learning_starts"] for more in given] == [80_000, 500, 1000]
+
+
+def test_minatar_main_has_the_minatar_defaults():
+    for spec in load_space("minatar_main", ["seeds=1"]).trials():
+        plain = {key: spec.config[key] for key in ("agent", "env", "hidden", "eval_every")}
+        assert resolve(plain).id == spec.id

@@ -14,11 +14,11 @@ from tests.streaming.float64 import Float64Agent, assert_matches, flat, transiti
 # Step sizes at which every layer moves by far more than float32's rounding.
 AGENTS = {
     "stream_q": {},
-    "adaptive_q": {},
+    "adaptive_q": {"lr": 4.6e-4},
     "q_lambda": {"lr": 2e-5},
-    "stream_dqn": {"lr": 3e-4},
-    "stream_c51": {"lr": 3e-4},
-    "stream_qr": {"lr": 1e-4},
+    "stream_dqn": {"lr": 3e-4, "eps": 0.01, "beta0": 0.999},
+    "stream_c51": {"lr": 3e-4, "eps": 0.01, "beta0": 0.999},
+    "stream_qr": {"lr": 1e-4, "eps": 0.01, "beta0": 0.999},
 }
 MINATAR, ATARI, VECTOR = (4, 10, 10), (4, 84, 84), (7,)
 
