@@ -1,7 +1,7 @@
-# A small real sweep: about two minutes on two cores.
+# A small real sweep: a minute or two on two cores.
 name: quickstart
-base: {steps: 150_000}
-envs: [minatar/breakout, minatar/asterix]
+base: {steps: 120_000}
+envs: [minatar/breakout, minatar/space_invaders]
 seeds: 3
 grid:
   agent: [stream_q, adaptive_q, stream_c51]
