@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,25 @@ class MinAtar(Game):
 def _rules(game: str) -> Any:
     """The game's file alone: `import minatar` would load matplotlib and seaborn into each worker."""
     package: Any = find_spec("minatar")
-    return runpy.run_path(str(Path(package.origin).parent / "environments" / f"{game}.py"))["Env"]
+    rules = runpy.run_path(str(Path(package.origin).parent / "environments" / f"{game}.py"))["Env"]
+    # On 10x10 maps, NumPy's own `roll` and `sum` spend most of SpaceInvaders' step on their arguments.
+    rules.act.__globals__["np"] = SimpleNamespace(
+        **vars(np) | {"random": np.random, "roll": _roll, "sum": _sum}
+    )
+    return rules
+
+
+def _roll(grid: np.ndarray, shift: int, axis: int) -> np.ndarray:
+    return grid.take(_rolled(grid.shape[axis], shift), axis)
+
+
+@cache
+def _rolled(size: int, shift: int) -> np.ndarray:
+    return np.roll(np.arange(size), shift)
+
+
+def _sum(values: np.ndarray) -> Any:
+    return np.add.reduce(values, None)
 
 
 @cache
