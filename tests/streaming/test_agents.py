@@ -62,6 +62,8 @@ def test_matches_float64_autograd(name, shape, hidden):
         ("stream_c51", {"adam_reset": "mr", "adam_reset_every": 4}),
         ("stream_c51", {"atoms": 2, "v_min": -1, "v_max": 3}),
         ("stream_c51", {"atoms": 64, "v_min": -50, "v_max": 70, "gamma": 1}),
+        ("stream_dqn", {"eps": 1e-4, "lr": 4.6e-5, "beta0": 0}),
+        ("stream_c51", {"eps": 1e-4, "lr": 2.2e-4, "beta0": 0.9}),
         ("stream_qr", {"quantiles": 1}),
         ("stream_qr", {"quantiles": 33, "huber": 0.2, "gamma": 0}),
     ],
