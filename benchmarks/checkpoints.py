@@ -15,7 +15,7 @@ from time import perf_counter, process_time
 import numpy as np
 
 from streamrl.records import RunFolder
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 from streamrl.trial.loop import Trial
 
 # agent -> its environment, and the steps to train for first. Battle Zone scrolls, so it compresses badly.

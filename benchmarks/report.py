@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from streamrl.games import REFERENCE_SCORES, SUITES
+from streamrl.envs.games import REFERENCE_SCORES, SUITES
 from streamrl.records import RunFolder
 from streamrl.records.tables import COLUMNS, encode
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 
 AGENTS = ("stream_q", "adaptive_q", "stream_dqn", "stream_c51")
 STEPS, SEEDS = 50_000_000, 7

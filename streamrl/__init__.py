@@ -6,11 +6,11 @@ from typing import Any
 # Imported on first use, so that `streamrl status` loads neither torch nor Ray.
 _PUBLIC = {
     "BadInput": "streamrl.errors",
-    "ResettableAdam": "streamrl.batched.adam",
-    "Rule": "streamrl.streaming.rules",
+    "ResettableAdam": "streamrl.engine.batched.adam",
+    "Rule": "streamrl.agents.rules",
     "Trainable": "streamrl.sweep.trainable",
     "load_final": "streamrl.trial.final",
-    "make_agent": "streamrl.streaming.interface",
+    "make_agent": "streamrl.agents.interface",
     "setting": "streamrl.settings.fields",
 }
 __all__ = list(_PUBLIC)

@@ -10,7 +10,7 @@ from streamrl.analysis import statistics
 from streamrl.analysis.labels import FAMILY_TITLES, grouped
 from streamrl.analysis.results import Configuration
 from streamrl.analysis.statistics import Estimate
-from streamrl.games import REFERENCE_SCORES, REGRESSIONS
+from streamrl.envs.games import REFERENCE_SCORES, REGRESSIONS
 
 METRICS = {
     "iqm": "IQM",
@@ -84,7 +84,7 @@ class Benchmark:
         self._estimates: dict[Configuration, dict[str, Estimate]] = {}
 
     @classmethod
-    def of(cls, configurations: Sequence[Configuration]) -> "Benchmark":
+    def of(cls, configurations: Sequence[Configuration]) -> Benchmark:
         return cls(configurations, _scale(configurations))
 
     def scores(self, c: Configuration, games: Collection[str] = ()) -> list[np.ndarray]:

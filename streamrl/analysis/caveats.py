@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.labels import grouped, steps_text
 from streamrl.analysis.results import TREATMENTS, Configuration, Outcome
-from streamrl.games import title
-from streamrl.records.returns import is_evaluated
+from streamrl.analysis.returns import is_evaluated
+from streamrl.envs.games import title
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,7 +9,7 @@ from streamrl.analysis import statistics
 from streamrl.analysis.benchmark import Benchmark, sharing
 from streamrl.analysis.labels import grouped
 from streamrl.analysis.results import Configuration, Run
-from streamrl.records.returns import is_evaluated
+from streamrl.analysis.returns import is_evaluated
 
 _MOST_EMPTY = 0.05  # the share of empty windows above which they are made wider
 

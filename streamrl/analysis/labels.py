@@ -15,7 +15,7 @@ Key = TypeVar("Key", bound=Hashable)
 FAMILY_TITLES = {"minatar": "MinAtar", "atari": "Atari", "craftax": "Craftax", "gym": "Gymnasium"}
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped[Item, Key: Hashable](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -11,7 +11,7 @@ from streamrl.analysis.caveats import counted, listed, scored_by
 from streamrl.analysis.labels import grouped, pairs_text, steps_text, value_text
 from streamrl.analysis.results import TREATMENTS, Configuration, Run
 from streamrl.analysis.tables import Cell, Spread, Table
-from streamrl.games import CRAFTAX_ACHIEVEMENTS, title
+from streamrl.envs.games import CRAFTAX_ACHIEVEMENTS, title
 
 
 class Budget(NamedTuple):

@@ -12,7 +12,7 @@ from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.caveats import caveats, counted, listed
 from streamrl.analysis.sources import load
 from streamrl.analysis.tables import cell_text
-from streamrl.games import title
+from streamrl.envs.games import title
 
 _MOST_ROWS = 20
 

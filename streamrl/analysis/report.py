@@ -19,8 +19,8 @@ from streamrl.analysis.figures.style import STYLE, WIDTH, Plot
 from streamrl.analysis.statistics import RESAMPLES
 from streamrl.analysis.summary import Budgets, summary, tuning_budgets
 from streamrl.analysis.tables import Table, cell_text
+from streamrl.envs.games import title
 from streamrl.errors import BadInput
-from streamrl.games import title
 from streamrl.records import TrialRecord
 from streamrl.records.files import read_json
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from streamrl.games import family
-from streamrl.records.returns import Curve
+from streamrl.analysis.returns import Curve
+from streamrl.envs.games import family
 from streamrl.settings import Config
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Run:
     error: str = ""
     curves: tuple[Curve, ...] = ()  # one history at several resolutions, the finest first
     achievements: np.ndarray | None = None  # Craftax's success rates, in percent
-    profile: "pd.DataFrame | None" = None  # norms by position in the stationary period
+    profile: pd.DataFrame | None = None  # norms by position in the stationary period
 
 
 @dataclass(eq=False)

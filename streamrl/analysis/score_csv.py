@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from streamrl.analysis.labels import grouped
 from streamrl.analysis.results import Configuration, Outcome, Run
+from streamrl.envs.games import SUITES, canonical_env, family, squash, title
 from streamrl.errors import BadInput, unknown
-from streamrl.games import SUITES, canonical_env, family, squash, title
 
 _COLUMNS = ("agent", "game", "run", "score")
 _MAX_MEGABYTES = 20

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow
 
+from streamrl.agents.table import is_batched
 from streamrl.analysis.results import Outcome, Run
+from streamrl.analysis.returns import blend, curves_and_score, share_alive
+from streamrl.envs.games import CRAFTAX_ACHIEVEMENTS, REFERENCE_SCORES, family
 from streamrl.errors import BadInput
-from streamrl.games import CRAFTAX_ACHIEVEMENTS, REFERENCE_SCORES, family
 from streamrl.records import TrialRecord
-from streamrl.records.returns import blend, curves_and_score, share_alive
-from streamrl.settings import is_batched
 
 NORMS = ("grad_norm", "update_norm", "max_update")
 

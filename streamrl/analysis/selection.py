@@ -10,15 +10,17 @@ from typing import Any
 
 import yaml
 
+from streamrl import user_code
 from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.caveats import counted
 from streamrl.analysis.labels import grouped, pairs_text, swept, value_text
 from streamrl.analysis.results import Configuration
 from streamrl.analysis.tables import number_text
+from streamrl.envs.games import SUITES
 from streamrl.errors import BadInput, unknown
-from streamrl.games import SUITES
 from streamrl.records import RunFolder
-from streamrl.settings import Config, Value, load_space, resolve, user_code
+from streamrl.settings import Config, Value
+from streamrl.spaces import load_space, resolve
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from streamrl.analysis.labels import assign_labels, grouped, without_digest
 from streamrl.analysis.results import Configuration
 from streamrl.analysis.score_csv import read_scores
 from streamrl.analysis.scoring import random_policy, score_runs
+from streamrl.envs.games import family
 from streamrl.errors import BadInput
-from streamrl.games import family
 from streamrl.records import RunFolder, TrialRecord
 from streamrl.settings import OPERATIONAL, Config
 

@@ -11,7 +11,7 @@ from streamrl.errors import BadInput
 from streamrl.sweep.environment import ONE_THREAD
 
 if TYPE_CHECKING:
-    from streamrl.settings import TrialSpec
+    from streamrl.spaces import TrialSpec
 
 _INTERFACES = ("train", "sweep", "python", "eager")
 _COLUMNS = ("train", "early", "late", "sweep", "python", "eager")
@@ -31,7 +31,7 @@ def run(args: Namespace) -> int:
     os.environ.update(ONE_THREAD)
     specs, through = _trials(args.overrides, args.seconds), args.through or _INTERFACES
 
-    from streamrl.settings import is_batched
+    from streamrl.agents.table import is_batched
     from streamrl.speed import bench
 
     rows = []
@@ -56,10 +56,10 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _trials(overrides: list[str], seconds: float) -> "list[TrialSpec]":
+def _trials(overrides: list[str], seconds: float) -> list[TrialSpec]:
     """Each case, as long as takes about `seconds`. Probing it first also compiles its kernels."""
-    from streamrl.settings import parse_overrides, resolve
-    from streamrl.settings.agents import AGENTS
+    from streamrl.agents.table import AGENTS
+    from streamrl.spaces import parse_overrides, resolve
     from streamrl.speed.probe import measure
     from streamrl.trial.preflight import preflight
 

@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _trials(records: "list[TrialRecord]") -> None:
+def _trials(records: list[TrialRecord]) -> None:
     settings = _union([("agent", "env", "seed"), *(record.config for record in records)])
     out = csv.writer(sys.stdout, lineterminator="\n")
     out.writerow(["trial", "variant", "state", "step", *settings])
@@ -47,7 +47,7 @@ def _trials(records: "list[TrialRecord]") -> None:
         out.writerow(map(_inert, [r.id, r.variant, r.state, r.step, *map(r.config.get, settings)]))
 
 
-def _table(records: "list[TrialRecord]", name: str, all_columns: bool) -> None:
+def _table(records: list[TrialRecord], name: str, all_columns: bool) -> None:
     from streamrl.records import COLUMNS
 
     columns = (

@@ -11,7 +11,7 @@ from streamrl.cli.output import closed_pipe_is_fine, trials_in_words
 from streamrl.sweep.environment import ONE_THREAD
 
 if TYPE_CHECKING:
-    from streamrl.settings import TrialSpec
+    from streamrl.spaces import TrialSpec
     from streamrl.speed.estimate import Estimate
 
 
@@ -25,8 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     os.environ.update(ONE_THREAD)
-    from streamrl.games import family
-    from streamrl.settings import load_space
+    from streamrl.envs.games import family
+    from streamrl.spaces import load_space
     from streamrl.speed.estimate import estimate
     from streamrl.trial.preflight import preflight
 
@@ -48,7 +48,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _contents(specs: "list[TrialSpec]") -> list[str]:
+def _contents(specs: list[TrialSpec]) -> list[str]:
     methods = Counter(spec.variant or spec.config["agent"] for spec in specs)
     envs, seeds = ({spec.config[key] for spec in specs} for key in ("env", "seed"))
     return [
@@ -58,7 +58,7 @@ def _contents(specs: "list[TrialSpec]") -> list[str]:
     ]
 
 
-def _costs(cost: "Estimate") -> list[str]:
+def _costs(cost: Estimate) -> list[str]:
     from rich.filesize import decimal
 
     from streamrl.cli.progress import duration

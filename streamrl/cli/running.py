@@ -33,7 +33,7 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def say_version_changes(records: "Iterable[TrialRecord]") -> None:
+def say_version_changes(records: Iterable[TrialRecord]) -> None:
     from streamrl.trial.provenance import changes_since
 
     if changes := changes_since(records):

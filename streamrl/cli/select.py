@@ -29,11 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
+    from streamrl import user_code
     from streamrl.analysis import selection
     from streamrl.analysis.ranking import ranking
     from streamrl.analysis.sources import load
     from streamrl.records import RunFolder
-    from streamrl.settings import user_code
 
     if not 1 <= args.seeds <= _MOST_SEEDS:
         raise BadInput(f"--seeds must be from 1 to {_MOST_SEEDS}, not {args.seeds}")

@@ -35,12 +35,12 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _fields(record: "TrialRecord") -> dict[str, Any]:
+def _fields(record: TrialRecord) -> dict[str, Any]:
     derived = ("versions", "changed_versions", "inexact_resumes")
     return record.to_json() | {name: getattr(record, name) for name in derived}
 
 
-def _table(records: "list[TrialRecord]") -> str:
+def _table(records: list[TrialRecord]) -> str:
     """Padded by hand: rich takes seconds over thousands of rows."""
     from streamrl.settings import OPERATIONAL
 
@@ -73,7 +73,7 @@ def _table(records: "list[TrialRecord]") -> str:
     return "\n".join(line.format(*row).rstrip() for row in rows)
 
 
-def _notes(record: "TrialRecord") -> list[str]:
+def _notes(record: TrialRecord) -> list[str]:
     notes = [record.error.splitlines()[0]] if record.error else []
     if record.state == "interrupted":
         notes.append(f"checkpoint at {record.checkpoint_step:,}")

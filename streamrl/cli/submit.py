@@ -31,13 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from contextlib import redirect_stdout
 
+    from streamrl.agents.table import is_batched
     from streamrl.launch.profile import load_profile
     from streamrl.launch.script import batch_script
     from streamrl.launch.slurm import log_path
     from streamrl.launch.snapshot import Request
     from streamrl.launch.submission import submit
     from streamrl.records import RunFolder
-    from streamrl.settings import is_batched
 
     profile = load_profile(
         args.profile, {key: vars(args)[key] for key in _PROFILE_OPTIONS if vars(args)[key]}

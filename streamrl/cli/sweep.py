@@ -14,7 +14,7 @@ from streamrl.trial.signals import STOPPED
 
 if TYPE_CHECKING:
     from streamrl.records import RunFolder, TrialRecord
-    from streamrl.settings import TrialSpec
+    from streamrl.spaces import TrialSpec
     from streamrl.sweep.queue import Queue
 
 
@@ -42,8 +42,9 @@ def _count(text: str) -> int:
 
 
 def _run(args: Namespace, stop: Stop) -> int:
+    from streamrl import user_code
     from streamrl.records import RunFolder
-    from streamrl.settings import load_space, user_code
+    from streamrl.spaces import load_space
     from streamrl.trial.preflight import preflight
 
     folder = RunFolder.preview(args.out)
@@ -90,7 +91,7 @@ def _run(args: Namespace, stop: Stop) -> int:
 
 
 def _run_missing(
-    args: Namespace, folder: "RunFolder", cells: "list[tuple[TrialSpec, TrialRecord]]", stop: Stop
+    args: Namespace, folder: RunFolder, cells: list[tuple[TrialSpec, TrialRecord]], stop: Stop
 ) -> list[str]:
     """Gives the states of the trials that ended."""
     from streamrl.cli.progress import progress
@@ -118,7 +119,7 @@ def _run_missing(
 class _Watch:
     """Follows a sweep by reading only the trials that are running."""
 
-    def __init__(self, folder: "RunFolder", queue: "Queue", records: "list[TrialRecord]") -> None:
+    def __init__(self, folder: RunFolder, queue: Queue, records: list[TrialRecord]) -> None:
         self._folder, self._queue = folder, queue
         self._states = Counter(record.state for record in records if record.finished)
         self._reached = {r.id: r.checkpoint_step for r in records}
@@ -146,7 +147,7 @@ def _tally(states: Counter[str], trials: int) -> str:
     return f"{states['done']:,} of {trials:,} done{others}"
 
 
-def _print_ranking(folder: "RunFolder") -> None:
+def _print_ranking(folder: RunFolder) -> None:
     from rich.console import Console
 
     from streamrl.analysis.ranking import ranking_tables

@@ -11,7 +11,7 @@ from streamrl.trial.signals import STOPPED
 
 if TYPE_CHECKING:
     from streamrl.records import RunFolder, TrialRecord
-    from streamrl.settings import TrialSpec
+    from streamrl.spaces import TrialSpec
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,8 +31,9 @@ def run(args: Namespace) -> int:
 
 
 def _run(args: Namespace, stop: Stop) -> int:
+    from streamrl import user_code
     from streamrl.records import Busy, RunFolder
-    from streamrl.settings import parse_overrides, resolve, user_code
+    from streamrl.spaces import parse_overrides, resolve
     from streamrl.trial.preflight import preflight
 
     folder = RunFolder.preview(args.out)
@@ -58,7 +59,7 @@ def _run(args: Namespace, stop: Stop) -> int:
     return 0
 
 
-def _train(folder: "RunFolder", spec: "TrialSpec", stop: Stop) -> None:
+def _train(folder: RunFolder, spec: TrialSpec, stop: Stop) -> None:
     from streamrl.cli.progress import progress
     from streamrl.trial.loop import Trial
 
@@ -76,7 +77,7 @@ def _train(folder: "RunFolder", spec: "TrialSpec", stop: Stop) -> None:
             show(trial.step, int(spec.config["steps"]) - trial.step, f"step {trial.step:,}{score}")
 
 
-def _outcome(record: "TrialRecord") -> str:
+def _outcome(record: TrialRecord) -> str:
     if record.state == "diverged":
         return f"Diverged at step {record.step:,}. Records are in {record.path}"
     rows = (line.split(b",") for line in record.csv("episodes").splitlines()[1:])

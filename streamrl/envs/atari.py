@@ -8,7 +8,7 @@ import numpy as np
 from ale_py import roms
 
 from streamrl.envs.game import Game
-from streamrl.jit.compiler import kernel
+from streamrl.jit import kernel
 
 SIDE, FRAME_SKIP, MOST_NOOPS = 84, 4, 30
 _TAPS = 4  # the most rows or columns of the screen that one pixel covers

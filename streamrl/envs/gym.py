@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from streamrl import user_code
 from streamrl.envs.game import Game
+from streamrl.envs.games import FAMILY_BY_IMAGE
+from streamrl.envs.gym_names import make_gym
 from streamrl.errors import BadInput
-from streamrl.games import FAMILY_BY_IMAGE
-from streamrl.settings import user_code
-from streamrl.settings.gym_envs import make_gym
 
 
 class Gym(Game):

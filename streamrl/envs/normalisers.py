@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from streamrl.jit.compiler import kernel
+from streamrl.jit import kernel
 
 _EPS = 1e-8
 

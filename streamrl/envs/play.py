@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamrl.envs.game import Game
+from streamrl.envs.games import family
 from streamrl.envs.normalisers import ObservationNormaliser
-from streamrl.games import family
 
 
 class Play:

@@ -8,8 +8,8 @@ import envpool
 import numpy as np
 from ale_py import roms
 
+from streamrl.envs.games import CRAFTAX_ACHIEVEMENTS, title
 from streamrl.envs.pooled import Played, Pool
-from streamrl.games import CRAFTAX_ACHIEVEMENTS, title
 
 # Every option is given, since envpool's "v5" is not ALE's. Lives and clipping are left to `Pool`: envpool's
 # own `episodic_life` plays no-ops whose rewards, and even whose game-over, it never reports.

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from streamrl.envs.games import family
 from streamrl.envs.gym import Gym
+from streamrl.envs.gym_names import stored_observation
 from streamrl.envs.minatar import MinAtar
 from streamrl.envs.pooled import Pool
 from streamrl.envs.pooled_serial import SerialPool
-from streamrl.games import family
-from streamrl.settings.gym_envs import stored_observation
 
 # envpool would seed environment i with seed + i, so that runs 0 and 1 shared all but one. Here each run has
 # a block of its own: runs whose seeds lie within 2,000 of each other can't overlap in envpool's 31 bits.

@@ -10,9 +10,9 @@ from typing import Any
 from streamrl.errors import BadInput, unknown
 from streamrl.launch.allocation import HEAD_BYTES, WORKER_BYTES
 from streamrl.paths import expanded
-from streamrl.settings.grid import whole_number
-from streamrl.settings.yaml_file import blaming, lower_keys, read_yaml
 from streamrl.shipped import shipped
+from streamrl.spaces.grid import whole_number
+from streamrl.spaces.yaml_file import blaming, lower_keys, read_yaml
 from streamrl.sweep.resources import Packing, Resources
 
 # Slurm may send its warning a minute early, and Ray takes up to another to start.

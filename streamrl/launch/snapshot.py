@@ -7,12 +7,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 import streamrl
+from streamrl import user_code
 from streamrl.errors import BadInput
 from streamrl.paths import absolute
 from streamrl.records import RunFolder
 from streamrl.records.files import read_json, write_json
-from streamrl.settings import Space, TrialSpec, load_space, user_code
 from streamrl.shipped import shipped
+from streamrl.spaces import Space, TrialSpec, load_space
 from streamrl.trial.preflight import preflight
 from streamrl.trial.provenance import LIBRARIES
 
@@ -29,7 +30,7 @@ class Request:
     cores_per_gpu_trial: int | None = None
 
     @classmethod
-    def parse(cls, words: list[str]) -> "Request":
+    def parse(cls, words: list[str]) -> Request:
         parser = argparse.ArgumentParser(prog="sweep.sbatch")
         parser.add_argument("space")
         parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")

@@ -9,7 +9,7 @@ from streamrl.launch import slurm
 from streamrl.launch.profile import Profile
 from streamrl.launch.script import batch_options, batch_script, job_name
 from streamrl.launch.snapshot import Request, take
-from streamrl.settings import Space, TrialSpec
+from streamrl.spaces import Space, TrialSpec
 
 
 def submit(profile: Profile, request: Request, space: Space, specs: list[TrialSpec]) -> tuple[str, list[str]]:

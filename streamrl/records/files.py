@@ -44,6 +44,6 @@ def read_json(path: Path) -> dict[str, Any] | None:
     """None for a file that is missing, cut short or emptied."""
     try:
         content = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except FileNotFoundError, NotADirectoryError, ValueError:
         return None
     return content if content and isinstance(content, dict) else None

@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from streamrl import user_code
 from streamrl.errors import BadInput
 from streamrl.paths import absolute
 from streamrl.records.files import PARTIAL, read_json, replacing, write_json
 from streamrl.records.lock import TrialLock, held
 from streamrl.records.record import MEND, SETTINGS, TrialRecord, read_record
 from streamrl.records.writer import TrialWriter
-from streamrl.settings import Defaults, Space, TrialSpec, current_defaults, user_code
+from streamrl.spaces import Defaults, Space, TrialSpec, current_defaults
 
 FORMAT = 1
 MARKER = "streamrl.json"

@@ -66,7 +66,7 @@ class TrialRecord:
     def columns(self, name: str) -> list[str]:
         return tables.header(name, tables.whole_lines(self.path / f"{name}.csv", 4096))
 
-    def table(self, name: str, committed_only: bool = False) -> "pandas.DataFrame":
+    def table(self, name: str, committed_only: bool = False) -> pandas.DataFrame:
         """With `committed_only`, just the rows that a checkpoint covers, which no resume will replace."""
         return tables.to_frame(name, self.csv(name, committed_only))
 

@@ -37,7 +37,7 @@ def header(name: str, data: bytes) -> list[str]:
     return data[: data.index(b"\n")].decode().split(",") if data else list(COLUMNS[name])
 
 
-def to_frame(name: str, data: bytes) -> "pandas.DataFrame":
+def to_frame(name: str, data: bytes) -> pandas.DataFrame:
     import pyarrow.csv
 
     columns = header(name, data)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from streamrl.games import FAMILIES
+from streamrl.envs.games import FAMILIES
 from streamrl.settings.fields import setting
 
 # These change how a trial is run or watched, but not what it learns, so they are not part of its id.

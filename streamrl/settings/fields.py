@@ -10,8 +10,8 @@ from decimal import Decimal, InvalidOperation
 from functools import cache
 from typing import Any, Literal
 
+from streamrl.envs.games import FAMILIES
 from streamrl.errors import BadInput, unknown
-from streamrl.games import FAMILIES
 
 Value = bool | int | float | str
 Config = dict[str, Value]

@@ -13,13 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from streamrl import user_code
+from streamrl.agents.interface import TRIAL_ONLY, make_agent
+from streamrl.envs.games import family
 from streamrl.envs.normalisers import RewardScaler
 from streamrl.envs.play import Play
-from streamrl.games import family
 from streamrl.records import RunFolder
-from streamrl.settings import Config, TrialSpec, typed, user_code
+from streamrl.settings import Config
+from streamrl.spaces import TrialSpec, typed
 from streamrl.speed.eager import EagerStreamQ
-from streamrl.streaming.interface import TRIAL_ONLY, make_agent
 from streamrl.trial.checkpoints import FINAL
 from streamrl.trial.loop import Trial
 

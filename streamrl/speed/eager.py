@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from streamrl.streaming.networks import Shape, make_network
+from streamrl.engine.networks import Shape, make_network
 
 
 class EagerStreamQ:

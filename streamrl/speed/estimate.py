@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from streamrl.agents.table import is_batched
+from streamrl.engine.batched.settings import replay_bytes
+from streamrl.envs.games import family
 from streamrl.errors import BadInput
-from streamrl.games import family
-from streamrl.settings import Config, check_runnable, is_batched
-from streamrl.settings.batched import replay_bytes
+from streamrl.settings import Config
+from streamrl.spaces import check_runnable
 from streamrl.speed.probe import cost, workload
 
 _STREAMING_PROBES, _BATCHED_PROBES = 12, 2  # the most for a space; each group of trials gets one at least

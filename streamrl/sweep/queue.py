@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from streamrl.records import Busy, RunFolder
-from streamrl.settings import TrialSpec
+from streamrl.spaces import TrialSpec
 from streamrl.sweep.resources import Resources
 
 ATTEMPTS = 3  # in a row that fail with no new checkpoint

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from streamrl.agents.table import is_batched
+from streamrl.engine.batched.settings import memory_bytes
 from streamrl.errors import BadInput
-from streamrl.settings import Config, is_batched
-from streamrl.settings.batched import memory_bytes
+from streamrl.settings import Config
 
 STREAMING_BYTES = 600 << 20
 _MEMORY_STEP = 256 << 20  # Tune reuses a worker only for an equal request, so near ones are made equal
@@ -19,21 +20,21 @@ class Resources:
     cores: int = 0
 
     @classmethod
-    def from_ray(cls, amounts: Mapping[str, float]) -> "Resources":
+    def from_ray(cls, amounts: Mapping[str, float]) -> Resources:
         return cls(amounts.get("GPU", 0), int(amounts.get("memory", 0)), int(amounts.get("CPU", 0)))
 
     def to_ray(self) -> dict[str, float]:
         return {"GPU": self.gpus, "memory": self.memory, "CPU": self.cores}
 
-    def __add__(self, other: "Resources") -> "Resources":
+    def __add__(self, other: Resources) -> Resources:
         return Resources(
             round(self.gpus + other.gpus, 4), self.memory + other.memory, self.cores + other.cores
         )
 
-    def __sub__(self, other: "Resources") -> "Resources":
+    def __sub__(self, other: Resources) -> Resources:
         return self + Resources(-other.gpus, -other.memory, -other.cores)
 
-    def fits(self, room: "Resources") -> bool:
+    def fits(self, room: Resources) -> bool:
         return self.gpus <= room.gpus and self.memory <= room.memory and self.cores <= room.cores
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from streamrl.records import Busy, RunFolder
-from streamrl.settings import TrialSpec
+from streamrl.spaces import TrialSpec
 from streamrl.sweep.connection import live_nodes
 from streamrl.sweep.environment import TUNE
 from streamrl.sweep.queue import Queue

@@ -13,7 +13,7 @@ from ray import tune
 
 from streamrl.errors import BadInput
 from streamrl.records import Busy, RunFolder
-from streamrl.settings import TrialSpec, resolve
+from streamrl.spaces import TrialSpec, resolve
 from streamrl.sweep.connection import live_nodes
 from streamrl.sweep.resources import Packing, Resources, placement
 from streamrl.trial.loop import Trial

@@ -51,7 +51,7 @@ class NotLoggedIn(Exception):
 
 
 @contextmanager
-def session() -> Iterator["wandb.Settings"]:
+def session() -> Iterator[wandb.Settings]:
     """Starts the client in a temporary folder, and gives its settings. TERM and Ctrl-C end the process."""
     with TemporaryDirectory(prefix="streamrl-", ignore_cleanup_errors=True) as scratch, ExitStack() as undo:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -78,7 +78,7 @@ def _abandon(scratch: str, number: int, _frame: object) -> None:
     os.execv("/bin/sh", ["sh", "-c", 'rm -rf -- "$1"; exit "$2"', "sh", scratch, str(128 + number)])
 
 
-def connect() -> "wandb.Api":
+def connect() -> wandb.Api:
     import wandb
 
     if not wandb.login(prompt=False, verify=False):
@@ -86,7 +86,7 @@ def connect() -> "wandb.Api":
     return wandb.Api(timeout=TIMEOUT_SECONDS)
 
 
-def start(record: TrialRecord, run_id: str, project: str, **settings: Any) -> "wandb.Run":
+def start(record: TrialRecord, run_id: str, project: str, **settings: Any) -> wandb.Run:
     import wandb
 
     entity, name = split_project(project)
@@ -102,7 +102,7 @@ def start(record: TrialRecord, run_id: str, project: str, **settings: Any) -> "w
         raise
 
 
-def extend(run: "wandb.Run", record: TrialRecord) -> None:
+def extend(run: wandb.Run, record: TrialRecord) -> None:
     """Logs the steps that the run lacks, and then the summary, which says how far they reach."""
     rows = content.history(record)
     first = 0
@@ -114,7 +114,7 @@ def extend(run: "wandb.Run", record: TrialRecord) -> None:
     run.summary.update(content.summary(record, rows))
 
 
-def finish(run: "wandb.Run", state: str) -> None:
+def finish(run: wandb.Run, state: str) -> None:
     if state in ("interrupted", "running"):
         run.mark_preempting()
     run.finish(exit_code=0 if state in ("done", "diverged") else 1)

@@ -7,9 +7,9 @@ import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from streamrl.games import REFERENCE_SCORES
+from streamrl.analysis.returns import curves_and_score
+from streamrl.envs.games import REFERENCE_SCORES
 from streamrl.records import TrialRecord
-from streamrl.records.returns import curves_and_score
 from streamrl.settings import OPERATIONAL
 
 # The settings that the papers study, which a group's name spells out.
@@ -25,10 +25,10 @@ class Mark(NamedTuple):
     state: str
 
     @classmethod
-    def of(cls, record: TrialRecord) -> "Mark":
+    def of(cls, record: TrialRecord) -> Mark:
         return cls(record.checkpoint_step, record.state)
 
-    def covers(self, other: "Mark") -> bool:
+    def covers(self, other: Mark) -> bool:
         """Whether `other` has nothing to add. An older copy of a folder must not set a run back."""
         if self.step != other.step:
             return self.step > other.step

@@ -7,9 +7,10 @@ from typing import Any
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from streamrl.games import REFERENCE_SCORES, title
+from streamrl.agents.table import is_batched
+from streamrl.envs.games import REFERENCE_SCORES, title
 from streamrl.records import COLUMNS, TrialRecord
-from streamrl.settings import OPERATIONAL, Value, is_batched
+from streamrl.settings import OPERATIONAL, Value
 from streamrl.tracking.content import STUDIED, curve_key, group
 
 Against = panels.BarPlot | panels.ScatterPlot

@@ -51,7 +51,7 @@ def mirrored(folder_path: str | os.PathLike[str], project: str) -> Iterator[None
         _say(f"not up to date. `streamrl sync {shlex.quote(str(folder_path))}` sends the rest.")
 
 
-def _start(folder_path: str | os.PathLike[str], project: str) -> "subprocess.Popen[bytes] | None":
+def _start(folder_path: str | os.PathLike[str], project: str) -> subprocess.Popen[bytes] | None:
     try:
         folder: Path = RunFolder.open(folder_path).path
         project = choose_project(folder, project)

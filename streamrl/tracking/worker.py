@@ -49,7 +49,7 @@ def _mirror(path: Path, project: str, ending: threading.Event) -> int:
             began = time.process_time()
             try:
                 records = folder.trials()
-            except (OSError, BadInput):  # shared file systems have bad moments
+            except OSError, BadInput:  # shared file systems have bad moments
                 pause = POLL_SECONDS
                 continue
             usual = max(POLL_SECONDS, IDLE_PER_SCAN * (time.process_time() - began))

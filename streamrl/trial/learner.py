@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any, Protocol
 
-from streamrl.settings import Config, is_batched, typed
+from streamrl.agents.table import is_batched
+from streamrl.settings import Config
+from streamrl.spaces import typed
 
 
 class Learner(Protocol):
@@ -46,11 +48,11 @@ def make_learner(config: Config, scratch: Path) -> Learner:
 
     settings = typed(config)
     if is_batched(config):
-        from streamrl import batched
+        from streamrl.agents import batched
 
         torch.set_num_threads(settings.threads)
         return batched.make_learner(settings, scratch)
-    from streamrl.streaming.learner import StreamingLearner
+    from streamrl.agents.streaming_learner import StreamingLearner
 
     torch.set_num_threads(1)
     return StreamingLearner(settings)

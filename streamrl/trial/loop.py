@@ -7,9 +7,11 @@ from time import perf_counter
 from types import TracebackType
 from typing import Any, Self
 
+from streamrl import user_code
 from streamrl.errors import BadInput
 from streamrl.records import Busy, RunFolder, TrialRecord
-from streamrl.settings import Config, TrialSpec, user_code
+from streamrl.settings import Config
+from streamrl.spaces import TrialSpec
 from streamrl.trial import checkpoints
 from streamrl.trial.history import History, Window
 from streamrl.trial.learner import make_learner

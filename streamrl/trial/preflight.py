@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from streamrl import user_code
+from streamrl.envs.games import family
 from streamrl.errors import BadInput
-from streamrl.games import family
-from streamrl.settings import Config, check_runnable, user_code
+from streamrl.settings import Config
+from streamrl.spaces import check_runnable
 from streamrl.trial.learner import make_learner
 
 _SMALL: Config = {"device": "cpu", "buffer_size": 1000}  # as a login node can hold

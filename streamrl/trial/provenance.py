@@ -22,7 +22,7 @@ LIBRARIES = (
     "minatar",
     "envpool",
 )  # that can change a result
-_TRAINING_CODE = ("trial", "streaming", "batched", "envs", "jit")
+_TRAINING_CODE = ("trial", "agents", "engine", "envs")
 
 
 @cache

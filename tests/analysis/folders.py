@@ -6,7 +6,7 @@ import numpy as np
 
 from streamrl.cli.main import main
 from streamrl.records import RunFolder
-from streamrl.settings import load_space, resolve
+from streamrl.spaces import load_space, resolve
 
 PROTOCOL = {"library": "minatar", "version": "1.0.15"}
 BREAKOUT, ASTERIX = "minatar/breakout", "minatar/asterix"

@@ -13,7 +13,7 @@ from streamrl.analysis.figures import periods, settings
 from streamrl.analysis.sources import load, trials_of
 from streamrl.analysis.summary import tuning_budgets
 from streamrl.cli.main import main
-from streamrl.games import REFERENCE_SCORES
+from streamrl.envs.games import REFERENCE_SCORES
 from streamrl.records import RunFolder
 from tests.analysis.folders import ASTERIX, BREAKOUT, level, report, spec, sweep, write
 

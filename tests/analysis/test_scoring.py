@@ -7,8 +7,8 @@ import pytest
 
 from streamrl.analysis.curves import Curves
 from streamrl.analysis.sources import load
+from streamrl.envs.games import REFERENCE_SCORES
 from streamrl.errors import BadInput
-from streamrl.games import REFERENCE_SCORES
 from tests.analysis.folders import ASTERIX, BREAKOUT, PROTOCOL, level, spec, write
 
 RANDOM, REPLAY_DQN = REFERENCE_SCORES[BREAKOUT]

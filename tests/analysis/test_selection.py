@@ -6,7 +6,7 @@ import pytest
 
 from streamrl.cli.main import main
 from streamrl.records import RunFolder
-from streamrl.settings import load_space
+from streamrl.spaces import load_space
 from tests.analysis.folders import ASTERIX, BREAKOUT, level, spec, sweep, write
 
 TUNING = """

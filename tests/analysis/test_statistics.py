@@ -8,7 +8,7 @@ from rliable import library, metrics
 
 from streamrl.analysis import statistics
 from streamrl.analysis.statistics import Runs
-from streamrl.games import REGRESSIONS, title
+from streamrl.envs.games import REGRESSIONS, title
 
 AGGREGATES = ("iqm", "mean", "median", "optimality_gap")
 

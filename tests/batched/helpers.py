@@ -5,9 +5,9 @@ import io
 import numpy as np
 import torch
 
-from streamrl.batched import make_learner
+from streamrl.agents.batched import make_learner
 from streamrl.envs.pooled import Played, Pool
-from streamrl.settings import parse_overrides, resolve, typed
+from streamrl.spaces import parse_overrides, resolve, typed
 
 
 def settings(line, **more):

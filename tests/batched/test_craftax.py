@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from streamrl import BadInput
+from streamrl.envs.games import CRAFTAX_ACHIEVEMENTS
 from streamrl.envs.pooled_factory import make_pool
-from streamrl.games import CRAFTAX_ACHIEVEMENTS
-from streamrl.settings import check_runnable, load_space
+from streamrl.spaces import check_runnable, load_space
 from tests.batched.helpers import learner, through_a_file
 
 has_craftax = sys.version_info >= (3, 12)

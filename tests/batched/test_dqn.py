@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from streamrl.batched.dqn import DQN, dqn_loss
+from streamrl.agents.dqn import DQN, dqn_loss
 from tests.batched.helpers import ScriptedPool, learner, settings, weights
 
 CARTPOLE = "agent=dqn env=gym/CartPole-v1 batch_size=4"

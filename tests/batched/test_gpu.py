@@ -9,10 +9,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from streamrl import BadInput
-from streamrl.batched import gpu_check
-from streamrl.batched.descent import Descent
-from streamrl.batched.device import choose_device
-from streamrl.batched.gpu_check import CHECKS, TOLERANCE, disagreement, made_up_learner, trained
+from streamrl.engine.batched import gpu_check
+from streamrl.engine.batched.descent import Descent
+from streamrl.engine.batched.device import choose_device
+from streamrl.engine.batched.gpu_check import CHECKS, TOLERANCE, disagreement, made_up_learner, trained
 from tests.batched.helpers import through_a_file, weights
 
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
@@ -61,7 +61,7 @@ def capture(graph, **options):
 def use_graphs(monkeypatch):
     def switch_on():
         stream = SimpleNamespace(wait_stream=lambda other: None)
-        monkeypatch.setattr("streamrl.batched.learner.has_graphs", lambda device: True)
+        monkeypatch.setattr("streamrl.engine.batched.learner.has_graphs", lambda device: True)
         monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
         monkeypatch.setattr(torch.cuda, "graph", capture)
         monkeypatch.setattr(torch.cuda, "stream", nullcontext)

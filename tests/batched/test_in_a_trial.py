@@ -3,7 +3,7 @@ import torch
 
 from streamrl import load_final
 from streamrl.records import RunFolder
-from streamrl.settings import parse_overrides, resolve
+from streamrl.spaces import parse_overrides, resolve
 from streamrl.trial.loop import Trial
 
 LINES = {

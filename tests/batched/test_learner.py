@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from streamrl import BadInput
-from streamrl.settings import load_space, resolve
-from streamrl.settings.batched import memory_bytes
+from streamrl.engine.batched.settings import memory_bytes
+from streamrl.spaces import load_space, resolve
 from tests.batched.helpers import learner, settings, through_a_file, weights
 
 SMALL = {
@@ -113,7 +113,7 @@ def test_learners_run_without_envpool_or_ray():
     code = f"""
 import sys
 sys.modules.update(envpool=None, ray=None, wandb=None, ale_py=None)
-import streamrl.batched.gpu_check
+import streamrl.engine.batched.gpu_check
 from tests.batched.helpers import learner
 for line in {list(SMALL.values())}:
     assert learner(line + " env=minatar/breakout").advance(64)

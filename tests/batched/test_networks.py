@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from streamrl.batched.networks import actor_critic, q_network
+from streamrl.engine.batched.networks import actor_critic, q_network
 
 
 def plain_forward(parameters, obs, strides):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from streamrl import BadInput
-from streamrl.settings import current_defaults, resolve
+from streamrl.spaces import current_defaults, resolve
 from tests.batched.helpers import learner, through_a_file, weights
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_optimizer.py"

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from streamrl.engine.batched.settings import memory_bytes
 from streamrl.envs.pooled_factory import make_pool
-from streamrl.settings import resolve
-from streamrl.settings.batched import memory_bytes
+from streamrl.spaces import resolve
 from tests.batched.helpers import learner
 
 CODE = """

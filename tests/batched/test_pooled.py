@@ -4,8 +4,8 @@ import envpool
 import numpy as np
 import pytest
 
+from streamrl.envs.games import SUITES, title
 from streamrl.envs.pooled_factory import evaluation_seed, make_pool, training_seeds
-from streamrl.games import SUITES, title
 from tests.batched.helpers import ScriptedPool, learner
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.distributions import Categorical
 
-from streamrl.batched.ppo import PPO, ppo_loss
+from streamrl.agents.ppo import PPO, ppo_loss
 from tests.batched.helpers import ScriptedPool, learner, settings, weights
 
 

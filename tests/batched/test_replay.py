@@ -4,7 +4,7 @@ from collections import deque
 import numpy as np
 import pytest
 
-from streamrl.batched.replay import Replay
+from streamrl.engine.batched.replay import Replay
 from tests.batched.helpers import through_a_file
 
 
@@ -125,7 +125,7 @@ def test_a_failed_save_leaves_nothing_and_the_next_makes_up_for_it(tmp_path, mon
     game = Game(0, 100, 4, tmp_path)
     game.play(30)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("streamrl.batched.replay.sync", full_disk)
+        patch.setattr("streamrl.engine.batched.replay.sync", full_disk)
         game.replay.save()
     assert not list(tmp_path.iterdir())
     game.play(30)

@@ -10,7 +10,7 @@ import torch
 import streamrl
 from streamrl.cli.main import main
 from streamrl.records import RunFolder
-from tests.streaming.float64 import Float64Agent, assert_matches
+from tests.agents.float64 import Float64Agent, assert_matches
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SHAPE = (4, 10, 10)

@@ -7,7 +7,7 @@ import pytest
 
 from streamrl.cli.main import main
 from streamrl.records import RunFolder
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 
 SPECS = [
     resolve({"agent": "stream_q", "env": "minatar/breakout", "steps": 100, "lr": lr}, variant="=fast")

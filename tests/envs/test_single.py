@@ -6,12 +6,12 @@ import pytest
 from gymnasium import spaces
 
 from streamrl.envs.atari import Atari
+from streamrl.envs.games import SUITES
 from streamrl.envs.gym import Gym
 from streamrl.envs.minatar import MinAtar
 from streamrl.envs.normalisers import ObservationNormaliser, RewardScaler
 from streamrl.envs.play import Play
-from streamrl.games import SUITES
-from streamrl.settings import resolve, typed
+from streamrl.spaces import resolve, typed
 
 
 def normalised(frames):

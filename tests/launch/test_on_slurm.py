@@ -21,8 +21,8 @@ import yaml
 
 import streamrl as package
 from streamrl.records import RunFolder
-from streamrl.settings import load_space
 from streamrl.shipped import shipped
+from streamrl.spaces import load_space
 from streamrl.trial.loop import Trial
 from tests.launch.site import (
     OUTSIDE,

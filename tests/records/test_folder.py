@@ -7,7 +7,7 @@ import pytest
 
 from streamrl import BadInput
 from streamrl.records import RunFolder
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 
 SPEC = resolve({"agent": "stream_q", "env": "minatar/breakout"})
 

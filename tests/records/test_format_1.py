@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from streamrl import load_final
+from streamrl import load_final, user_code
 from streamrl.cli.main import main
 from streamrl.records import COLUMNS, RunFolder
-from streamrl.settings import load_space, user_code
+from streamrl.spaces import load_space
 from tests.trial.scripted import run
 
 STATES = {

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from streamrl.records import RunFolder
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 from streamrl.sweep.queue import Job, Queue
 from streamrl.sweep.resources import Resources
 
@@ -22,7 +22,7 @@ def queue_of(folder, requests, capacity=CORE):
         resolve({"agent": "stream_q", "env": "minatar/breakout", "seed": n}) for n in range(len(requests))
     ]
     folder.add(specs)
-    return Queue(folder, map(Job, specs, requests), capacity)
+    return Queue(folder, map(Job, specs, requests, strict=False), capacity)
 
 
 def record(folder, job, **fields):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from streamrl import BadInput
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 from streamrl.sweep import allocation
 from streamrl.sweep.resources import Packing, Resources, placement
 

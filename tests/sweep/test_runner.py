@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from streamrl import user_code
 from streamrl.cli.main import main
-from streamrl.settings import user_code
 from tests.sweep.commands import (
     DEADLINE_SECONDS,
     Command,

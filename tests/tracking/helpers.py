@@ -6,7 +6,7 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 
 TELEMETRY = ("step", "steps_per_second", "episodes", "mean_return", "grad_norm")
 RETURN = "return/minatar_breakout"

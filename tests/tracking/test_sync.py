@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from streamrl.cli.main import main
-from streamrl.games import REFERENCE_SCORES
+from streamrl.envs.games import REFERENCE_SCORES
 from streamrl.records import RunFolder
 from streamrl.tracking import client, content, sync
 from tests.tracking.helpers import (

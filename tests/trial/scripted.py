@@ -2,7 +2,7 @@
 
 import torch
 
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 from streamrl.trial.loop import Trial
 
 EPISODE_STEPS = 7

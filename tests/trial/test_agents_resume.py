@@ -7,7 +7,7 @@ import pytest
 
 from streamrl.cli.main import main
 from streamrl.records import RunFolder
-from streamrl.settings import resolve
+from streamrl.spaces import resolve
 from streamrl.trial.loop import Trial
 from tests.sweep.commands import outcome, outcome_alone, trials
 from tests.trial.scripted import run

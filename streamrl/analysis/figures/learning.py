@@ -13,7 +13,7 @@ from streamrl.analysis.caveats import counted, listed, scored_by
 from streamrl.analysis.curves import Band, Curves
 from streamrl.analysis.figures.style import WIDTH, Plot, legend_above, line_style, numbered, panels, wrapped
 from streamrl.analysis.labels import steps_text
-from streamrl.games import title
+from streamrl.envs.games import title
 
 _GAMES_ON_A_PAGE = 30
 

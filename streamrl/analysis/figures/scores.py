@@ -14,7 +14,7 @@ from streamrl.analysis.caveats import counted
 from streamrl.analysis.figures.style import INK, WIDTH, Plot, legend_above, line_style, panels, wrapped
 from streamrl.analysis.results import Configuration
 from streamrl.analysis.statistics import Estimate
-from streamrl.games import CRAFTAX_ACHIEVEMENTS
+from streamrl.envs.games import CRAFTAX_ACHIEVEMENTS
 
 _MOST_ROWS = 16
 _ROW_INCHES, _LINE_INCHES, _LETTER_INCHES = 0.2, 0.125, 0.06

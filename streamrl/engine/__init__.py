@@ -1,0 +1,1 @@
+"""Networks with update rules: forward, backward and apply. It holds no algorithm."""

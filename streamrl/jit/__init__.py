@@ -1,1 +1,0 @@
-"""What kernels are made of: Numba's compiler and cache, vector arithmetic and raw memory."""

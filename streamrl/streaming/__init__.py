@@ -1,1 +1,0 @@
-"""Agents that learn from each transition once: a network, an objective and an update rule."""
