@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from rliable import metrics
 
+from streamrl.analysis.scales import NO_SCALE, Scale
+
 Scores = Sequence[np.ndarray]  # for each game, one score per run
 
 RESAMPLES = 10_000
@@ -76,7 +78,7 @@ class Runs:
 def bootstrap(statistic: Callable[..., np.ndarray], *samples: Runs, resamples: int) -> list[Estimate]:
     """Percentile intervals for each column of `statistic(weights, ...)`. Samples are drawn independently."""
     rng = np.random.default_rng(0)
-    block = max(1, _WEIGHTS_AT_ONCE // max(len(runs.values) for runs in samples))
+    block = max(1, _WEIGHTS_AT_ONCE // sum(len(runs.values) for runs in samples))
     sizes = [min(block, resamples - done) for done in range(0, resamples, block)]
     drawn = np.concatenate([statistic(*(runs.resample(size, rng) for runs in samples)) for size in sizes])
     point = statistic(*(runs.weights for runs in samples)).ravel()
@@ -109,6 +111,44 @@ def iqm(scores: Scores) -> float:
 def iqm_estimate(scores: Scores, resamples: int = CURVE_RESAMPLES) -> Estimate:
     runs = Runs(scores)
     return bootstrap(runs.iqm, runs, resamples=resamples)[0]
+
+
+def iqm_of_iqms(configurations: Sequence[Scores]) -> Estimate:
+    """The IQM over configurations of their own IQMs. That of their pooled runs could exceed them all."""
+    samples = [Runs(scores) for scores in configurations]
+    cut = len(samples) // 4
+
+    def statistic(*weights: np.ndarray) -> np.ndarray:
+        each = np.sort([runs.iqm(drawn) for runs, drawn in zip(samples, weights, strict=True)], axis=0)
+        return each[cut : len(samples) - cut].mean(axis=0)
+
+    return bootstrap(statistic, *samples, resamples=CURVE_RESAMPLES)[0]
+
+
+def ranking_values(raw: Sequence[Scores], tasks: Sequence[str], scale: Scale) -> list[float]:
+    """What configurations are ranked by, from each one's raw scores on `tasks`."""
+    if scale is NO_SCALE:
+        return win_rates(raw)
+    return [iqm([scale(task, game) for task, game in zip(tasks, scores, strict=True)]) for scores in raw]
+
+
+def win_rates(configurations: Sequence[Scores]) -> list[float]:
+    """The share of its rivals over which each one's probability of improvement is above a half.
+
+    A tie counts as half. Margins don't count, so a rival that two both beat can't change their order.
+    """
+    count = len(configurations)
+    games = []
+    for runs in zip(*configurations, strict=True):
+        sizes = np.array([len(own) for own in runs])
+        games.append((np.concatenate(runs), np.cumsum(sizes) - sizes, sizes))
+    rates = []
+    for scores in configurations:
+        lead = np.zeros(count)
+        for own, (every, starts, sizes) in zip(scores, games, strict=True):
+            lead += np.add.reduceat(np.sign(own[:, None] - every).mean(axis=0), starts) / sizes
+        rates.append(0.5 + float(np.sign(lead.round(12)).sum()) / (2 * max(count - 1, 1)))
+    return rates
 
 
 def mean_estimate(values: np.ndarray) -> Estimate:
