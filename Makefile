@@ -1,24 +1,30 @@
-PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --quiet
+# The stamp lies among the packages, so a .venv of another Python doesn't have it.
+INSTALLED := .venv/lib/python$(shell cat .python-version)/streamrl-installed
 
-.PHONY: install quickstart test test-cluster lint
+.PHONY: install quickstart test test-quick test-cluster lint
 
-install: .venv/installed
+install: $(INSTALLED)
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+$(INSTALLED): pyproject.toml constraints.txt
+	@scripts/install .venv --compile-bytecode --constraint constraints.txt --editable '.[dev]'
+	@touch $@
 
 quickstart: install
 	$(BIN)/streamrl sweep quickstart --out runs/quickstart
 	$(BIN)/streamrl report runs/quickstart
 
 test: install
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+	$(PYTEST) --numprocesses 2 --dist worksteal
+	@echo "Not run: the tests on Slurm, which are \`make test-cluster\`."
+
+test-quick: install
+	$(PYTEST) --numprocesses 2 --dist worksteal -m 'not slow and not slurm'
+	@echo "Not run: the tests marked slow, which \`make test\` adds."
 
 test-cluster: install
-	cluster/test-cluster $(BIN)/pytest --quiet -m slurm tests/launch/test_on_slurm.py
+	cluster/test-cluster $(PYTEST) -m slurm tests/launch
 
 lint: install
 	$(BIN)/ruff check

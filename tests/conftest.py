@@ -13,5 +13,5 @@ def reference():
     """Outside results to test against. They are not part of the repository."""
     folder = Path(__file__).parents[2] / "shared" / "reference"
     if not folder.is_dir():
-        pytest.skip("the reference data is not at hand")
+        pytest.skip("there is no reference data in ../shared/reference")
     return folder

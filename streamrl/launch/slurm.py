@@ -1,10 +1,11 @@
-"""Slurm's commands, and the note in a run folder that says which job runs it."""
+"""Slurm's commands, and the notes in a run folder that say which jobs serve it."""
 
 import math
 import os
 import re
 import shutil
 import subprocess
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from streamrl.errors import BadInput
 from streamrl.records.files import read_json, write_json
 
 _OF_A_JOB = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)")
+_FINAL = ("complete", "failed")
+_LIVE = ("pending", "configuring", "running", "suspended", "completing", "requeued")
 
 
 def call(*command: str, **options: Any) -> str:
@@ -50,31 +53,94 @@ def node_addresses() -> dict[str, str]:
     return dict(row.split() for row in rows)
 
 
-def jobs_named(name: str) -> list[str]:
-    """This user's jobs of that name that have not ended."""
-    return call("squeue", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%i").split()
+def kill_wait_seconds() -> float:
+    """How long a job has between TERM and KILL."""
+    found = re.search(r"^KillWait *= *(\d+)", call("scontrol", "show", "config"), re.MULTILINE)
+    return int(found[1]) if found else 30
 
 
 def log_path(folder: Path, job_id: str) -> Path:
     return folder / "slurm" / f"{job_id}.log"
 
 
+@dataclass(frozen=True)
+class Job:
+    """A job that serves a run folder, as kept in slurm/JOB_ID.json."""
+
+    id: str
+    state: str = "pending"
+    reason: str = ""  # why it waits in Slurm's queue
+    message: str = ""  # its own last word
+    name: str = ""
+    gpus: bool = False
+    snapshot: str = ""
+    allocation: int = 0
+    idle_allocations: int = 0
+    nodes: str = ""
+    log: str = ""
+    updated: str = ""
+
+    @property
+    def live(self) -> bool:
+        """Whether it runs, or will."""
+        return self.state in _LIVE
+
+    def save(self, folder: Path) -> None:
+        updated = datetime.now(UTC).isoformat(timespec="seconds")
+        write_json(folder / "slurm" / f"{self.id}.json", asdict(self) | {"updated": updated})
+
+
+def saved_job(path: Path) -> Job | None:
+    stored = read_json(path) or {}
+    stored.setdefault("id", stored.get("job_id"))  # as in the job.json of version 0.1
+    known = {field.name for field in fields(Job)}
+    return Job(**{key: stored[key] for key in stored.keys() & known}) if stored["id"] else None
+
+
+def jobs(folder: Path) -> list[Job]:
+    """The folder's jobs, oldest first. One in the queue leaves no word, so Slurm is asked too."""
+    saved = filter(None, map(saved_job, (folder / "slurm").glob("*.json")))
+    found = sorted(saved, key=lambda job: (len(job.id), job.id))
+    queue = _queue([job.id for job in found if job.state not in _FINAL])
+    for index, job in enumerate(found):
+        if queue is not None and job.state not in _FINAL:
+            state, reason, name = queue.get(job.id, ("ended", "", job.name))
+            if job.name not in ("", name):  # Slurm has given its id to another
+                state = "ended"
+            found[index] = replace(job, state=state.lower(), reason=reason if state == "PENDING" else "")
+    return found
+
+
+def _queue(ids: list[str]) -> dict[str, tuple[str, ...]] | None:
+    """The state, reason and name of each job that Slurm knows. None if it doesn't answer."""
+    if not ids or not shutil.which("squeue"):
+        return None
+    command = ["squeue", "--noheader", "--states=all", f"--jobs={','.join(ids)}", "--format=%i|%T|%r|%j"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=3)
+    except subprocess.TimeoutExpired:
+        return None
+    if done.returncode and "Invalid job id" not in done.stderr:
+        return None
+    rows = (line.split("|", 3) for line in done.stdout.splitlines())
+    return {row[0]: tuple(row[1:]) for row in rows if len(row) == 4}
+
+
+def describe(folder: Path) -> dict[str, str | int] | None:
+    """The job that best stands for all: one that runs, else one that waits, else the last to leave word."""
+    ranked = sorted(jobs(folder), key=lambda job: (job.state == "running", job.live, job.updated))
+    if not ranked:
+        return None
+    job = ranked[-1]
+    details = {
+        key: value for key in ("allocation", "nodes", "log", "updated") if (value := getattr(job, key))
+    }
+    return {"job_id": job.id, "state": job.state} | details
+
+
+def jobs_named(name: str) -> list[str]:
+    return call("squeue", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%i").split()
+
+
 def note_job(folder: Path, job_id: str, state: str, **details: Any) -> None:
-    updated = datetime.now(UTC).isoformat(timespec="seconds")
-    write_json(
-        folder / "slurm" / "job.json", {"job_id": job_id, "state": state, **details, "updated": updated}
-    )
-
-
-def describe(folder: Path) -> dict[str, Any] | None:
-    """The folder's latest job. It leaves no word while it is in the queue, so Slurm is asked too."""
-    job = read_json(folder / "slurm" / "job.json")
-    if job and job.get("state") not in ("complete", "failed") and shutil.which("squeue"):
-        command = ["squeue", "--noheader", "--states=all", f"--jobs={job['job_id']}", "--format=%T"]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=1)
-        except subprocess.TimeoutExpired:
-            return job
-        if done.stdout.strip() or "Invalid job id" in done.stderr:
-            job["state"] = done.stdout.strip().lower() or "ended"
-    return job
+    Job(job_id, state, **details).save(folder)
