@@ -34,4 +34,4 @@ def make_learner(settings: Any, scratch: Path) -> BatchedLearner:
     pools = partial(
         make_pool, settings.env, max_episode_steps=settings.max_episode_steps, threads=settings.threads
     )
-    return DQN(settings, pools, scratch) if settings.agent == "dqn" else PPO(settings, pools)
+    return DQN(settings, scratch, pools) if settings.agent == "dqn" else PPO(settings, scratch, pools)

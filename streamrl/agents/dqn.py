@@ -28,11 +28,12 @@ def dqn_loss(
 
 class DQN(BatchedLearner):
     settings: DQNSettings
+    Settings = DQNSettings
     default_network = staticmethod(q_network)
     extra_outputs = 0
     measures = ("td_error", "q_value")
 
-    def __init__(self, settings: DQNSettings, make_pool: PoolMaker, scratch: Path) -> None:
+    def __init__(self, settings: DQNSettings, scratch: Path, make_pool: PoolMaker | None = None) -> None:
         super().__init__(settings, make_pool, 1, math.ceil(settings.target_every / settings.train_every))
         self.target = copy.deepcopy(self.network).requires_grad_(False)
         capacity = min(settings.buffer_size, settings.steps)

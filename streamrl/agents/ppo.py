@@ -1,5 +1,7 @@
 """PPO (Schulman et al. 2017), as in Algorithm 1 of Ellis et al. Each rollout is one stationary period."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -53,11 +55,12 @@ def ppo_loss(outputs: Tensor, rollout: Tensor, settings: PPOSettings) -> tuple[T
 
 class PPO(BatchedLearner):
     settings: PPOSettings
+    Settings = PPOSettings
     default_network = staticmethod(actor_critic)
     extra_outputs = 1
     measures = ("td_error", "q_value", "entropy", "policy_kl", "clipped_share")
 
-    def __init__(self, settings: PPOSettings, make_pool: PoolMaker) -> None:
+    def __init__(self, settings: PPOSettings, scratch: Path, make_pool: PoolMaker | None = None) -> None:
         super().__init__(settings, make_pool, settings.num_envs, settings.epochs * settings.minibatches)
         obs = torch.from_numpy(self.pool.obs)
         self._obs = obs.new_empty((settings.rollout_steps, *obs.shape), device=self.device)

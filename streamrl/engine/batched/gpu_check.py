@@ -77,7 +77,7 @@ def made_up_learner(given: dict[str, Any], device: str, scratch: Path) -> Batche
     def make_pool(seeds: list[int]) -> Pool:
         return MadeUpPool(seeds, settings.max_episode_steps)
 
-    return DQN(settings, make_pool, scratch) if settings.agent == "dqn" else PPO(settings, make_pool)
+    return DQN(settings, scratch, make_pool) if settings.agent == "dqn" else PPO(settings, scratch, make_pool)
 
 
 def trained(learner: BatchedLearner) -> list[np.ndarray]:

@@ -3,12 +3,15 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from streamrl import user_code
 from streamrl.engine.batched.descent import Descent
 from streamrl.engine.batched.device import (
     RandomStream,
@@ -23,9 +26,9 @@ from streamrl.engine.batched.device import (
 )
 from streamrl.engine.batched.meter import Meter
 from streamrl.engine.batched.networks import Shape, own_network
-from streamrl.engine.batched.settings import BatchedSettings
+from streamrl.engine.batched.settings import BatchedSettings, memory_bytes, with_optimizer
 from streamrl.envs.pooled import Pool
-from streamrl.envs.pooled_factory import evaluation_seed, training_seeds
+from streamrl.envs.pooled_factory import evaluation_seed, make_pool, training_seeds
 
 PoolMaker = Callable[[list[int]], Pool]  # from a seed for each environment
 
@@ -39,10 +42,24 @@ class BatchedLearner(ABC):
     _act: Step
     _update: Step
 
+    Settings: type[BatchedSettings]
+
+    @classmethod
+    def settings_type(cls, optimizer: str | None = None) -> type[BatchedSettings]:
+        own = optimizer is not None and user_code.is_reference(optimizer)
+        return with_optimizer(cls.__name__.lower(), optimizer) if own else cls.Settings
+
+    @classmethod
+    def memory_bytes(cls, settings: BatchedSettings) -> int:
+        return memory_bytes(asdict(settings))
+
     def __init__(
-        self, settings: BatchedSettings, make_pool: PoolMaker, num_envs: int, period_updates: int
+        self, settings: BatchedSettings, pools: PoolMaker | None, num_envs: int, period_updates: int
     ) -> None:
-        self.settings, self._make_pool = settings, make_pool
+        self.settings = settings
+        self._make_pool = pools or partial(
+            make_pool, settings.env, max_episode_steps=settings.max_episode_steps, threads=settings.threads
+        )
         self.device = choose_device(settings.device)
         # Users' code may branch on its data or count in Python, which a graph would silently freeze.
         self._graphed = settings.built_in and has_graphs(self.device)

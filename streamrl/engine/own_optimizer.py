@@ -1,0 +1,187 @@
+"""A user's torch optimiser: making it, annealing it, evaluating under it, and saving all its state."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_map, tree_map_only, tree_structure
+
+from streamrl.engine import snapshot
+from streamrl.engine.optimizer_settings import Source, factory_of, name_of, settings_for
+from streamrl.engine.variables import is_users
+from streamrl.errors import BadInput
+
+__all__ = ["evaluating", "make", "restore", "scale_step_size", "settings_for", "start_from", "state_of"]
+
+type State = dict[str, object]
+
+
+class Settings(Protocol):
+    """An instance of a class from `settings_for`."""
+
+    @property
+    def optimizer(self) -> Source: ...
+    @property
+    def lr(self) -> float: ...
+
+
+# The weights that each optimiser was given, and the hyperparameters that it began with.
+_origins: WeakKeyDictionary[Optimizer, tuple[list[Tensor], dict[str, str]]] = WeakKeyDictionary()
+
+
+def make(parameters: Sequence[Tensor], settings: Settings) -> Optimizer:
+    """The optimiser, in training mode. Raises BadInput unless it can step and be checkpointed."""
+    own = {
+        argument.name: argument.value(settings) for argument in getattr(settings, "optimizer_arguments", ())
+    }
+    name = name_of(settings.optimizer)
+    try:
+        optimizer = factory_of(settings.optimizer)(list(parameters), lr=settings.lr, **own)
+    except ValueError as error:  # how torch's optimisers refuse an argument
+        raise BadInput(f"{name}: {error}") from error
+    if not (hasattr(optimizer, "param_groups") and hasattr(optimizer, "step")):
+        raise BadInput(f"{name} must give a torch.optim.Optimizer, not {type(optimizer).__name__}")
+    try:
+        inspect.signature(type(optimizer).step).bind(optimizer)
+    except TypeError as error:
+        raise BadInput(f"the step of {name} is called with no arguments, and is {error}") from None
+    _origins[optimizer] = list(parameters), {path: repr(at[key]) for path, at, key in _numbers(optimizer)}
+    _set_mode(optimizer, "train")
+    state_of(optimizer)
+    return optimizer
+
+
+def state_of(optimizer: Optimizer, others: Sequence[object] = (), kept: Sequence[Tensor] = ()) -> State:
+    """Everything but the weights. `others` are objects to save with it, which may have `kept` weights too."""
+    parameters, initial = _origins[optimizer]
+    return {
+        "snapshot": snapshot.save([optimizer, *others], [*parameters, *kept]),
+        "class": f"{type(optimizer).__module__}.{type(optimizer).__qualname__}",
+        "initial": initial,
+    }
+
+
+def restore(
+    optimizer: Optimizer,
+    state: Mapping[str, object],
+    others: Sequence[object] = (),
+    kept: Sequence[Tensor] = (),
+) -> None:
+    """For a new optimiser, with the same `others` and `kept`, whose weights are back already."""
+    if isinstance(saved := state.get("snapshot"), bytes):
+        snapshot.restore([optimizer, *others], [*_origins[optimizer][0], *kept], saved)
+    else:
+        _restore_format_1(optimizer, state)
+
+
+def start_from(optimizer: Optimizer, state: Mapping[str, object]) -> None:
+    """Takes over the state of an optimiser of the same class, under this one's settings. Another's is left.
+
+    `state` is from within `evaluating`, as are the weights, which are loaded already.
+    """
+    fresh, earlier = state_of(optimizer), state.get("initial")
+    if state.get("class") != fresh["class"] or not isinstance(earlier, dict):
+        return
+    changed = {
+        path: at[key]
+        for path, at, key in _numbers(optimizer)
+        if key == "lr" or earlier.get(path) != _origins[optimizer][1].get(path)
+    }
+    restore(optimizer, state)
+    _set_mode(optimizer, "train")
+    for path, at, key in _numbers(optimizer):
+        at[key] = changed.get(path, at[key])
+
+
+@contextmanager
+def evaluating(optimizer: Optimizer) -> Iterator[None]:
+    """Within it, the weights are those that a schedule-free optimiser evaluates. It changes no training."""
+    if not _has_modes(optimizer):
+        yield
+        return
+    parameters = _origins[optimizer][0]
+    before = [parameter.detach().clone() for parameter in parameters]
+    _set_mode(optimizer, "eval")
+    try:
+        yield
+    finally:
+        _set_mode(optimizer, "train")
+        for parameter, weights in zip(parameters, before, strict=True):
+            parameter.data.copy_(weights)  # there and back is not exact in float32
+
+
+def scale_step_size(optimizer: Optimizer, factor: float) -> None:
+    """Multiplies each group's `lr`, in any optimiser within this one too. What they did to it stays."""
+    for group in _groups(optimizer):
+        group["lr"] = group["lr"] * factor
+
+
+def _groups(optimizer: Optimizer) -> list[dict]:
+    groups = (group for _, part in parts_of(optimizer) for group in getattr(part, "param_groups", ()))
+    return list({id(group): group for group in groups if "lr" in group}.values())
+
+
+def parts_of(optimizer: object, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, object]]:
+    """The optimiser, and the optimisers and the user's helpers that it holds, each with a path to it."""
+    seen = set() if seen is None else seen
+    seen.add(id(optimizer))
+    yield path, optimizer
+    for name, held in vars(optimizer).items():
+        items = (
+            held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else [held]
+        )
+        for index, item in enumerate(items):
+            is_part = hasattr(item, "param_groups") or is_users(type(item).__module__)
+            if is_part and hasattr(item, "__dict__") and id(item) not in seen:
+                yield from parts_of(item, f"{path}.{name}{index}", seen)
+
+
+def _numbers(optimizer: Optimizer) -> Iterator[tuple[str, dict, str]]:
+    """The path, dict and key of each plain value that may be a hyperparameter."""
+    for path, part in parts_of(optimizer):
+        places = [vars(part), getattr(part, "defaults", {}), *getattr(part, "param_groups", ())]
+        for index, place in enumerate(places):
+            for key, value in place.items():
+                items = value if isinstance(value, tuple) else (value,)
+                if all(isinstance(item, int | float | str | None) for item in items):
+                    yield f"{path}/{index}/{key}", place, key
+
+
+def _has_modes(optimizer: object) -> bool:
+    return callable(getattr(optimizer, "train", None)) and callable(getattr(optimizer, "eval", None))
+
+
+def _set_mode(optimizer: Optimizer, mode: str) -> None:
+    if _has_modes(optimizer):
+        getattr(optimizer, mode)()
+
+
+def _restore_format_1(optimizer: Optimizer, state: Mapping[str, object]) -> None:
+    """From a `state_dict`, and the attributes that held tensors or numbers. The step size stays as it is."""
+    device = _origins[optimizer][0][0].device
+    saved = tree_map_only(Tensor, lambda tensor: tensor.to(device, copy=True).contiguous(), dict(state))
+    step_sizes = [group["lr"] for group in optimizer.param_groups]
+    inner = [part for _, part in parts_of(optimizer) if isinstance(part, Optimizer)]
+    shared = [part for part in inner if part.state is optimizer.state]
+    optimizer.load_state_dict(saved["state_dict"])
+    for part in shared:
+        part.state, part.param_groups = optimizer.state, optimizer.param_groups
+    for part in (optimizer, *inner):
+        for group, step_size in zip(part.param_groups, step_sizes, strict=False):
+            group["lr"] = step_size
+    for name, value in saved["attributes"].items():
+        current = getattr(optimizer, name, None)
+        alike = tree_structure(current) == tree_structure(value)
+        setattr(optimizer, name, tree_map(_in_place, current, value) if alike else value)
+
+
+def _in_place(current: object, saved: object) -> object:
+    """A tensor may share its memory with another, or with a weight."""
+    if isinstance(current, Tensor) and isinstance(saved, Tensor) and current.shape == saved.shape:
+        current.data.copy_(saved)
+        return current
+    return saved

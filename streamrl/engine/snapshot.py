@@ -1,0 +1,207 @@
+"""All the state of users' objects as bytes, however they hold it, and its return to new objects like them.
+
+`owners` and `kept` keep their identity. An owner's attributes are saved. What is kept, such as a weight, is
+saved elsewhere, and is only referred to, as is any view of its memory.
+"""
+
+import inspect
+import io
+import itertools
+import pickle
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+from functools import reduce
+from types import CellType, CodeType, FunctionType, ModuleType
+
+import cloudpickle
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from streamrl.engine.variables import Variable, outer_variables
+from streamrl.errors import BadInput
+
+# Torch has no public way to list a tensor's hooks.
+_ON_TENSORS = ("__dict__", "_backward_hooks", "_post_accumulate_grad_hooks")
+_NOT_STATE = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
+_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError)
+
+
+def save(owners: Sequence[object], kept: Sequence[object]) -> bytes:
+    """Also saves the hooks on kept tensors, and the globals and class attributes that the owners' code uses.
+
+    Raises BadInput, with the attribute's name, for what can't be saved.
+    """
+    pickler = _Pickler(owners, kept)
+    pickler.dump_attributes()
+    pickler.dump([[getattr(item, name) for name in _ON_TENSORS] for item in kept if isinstance(item, Tensor)])
+    variables = outer_variables([*map(type, owners), *pickler.code])
+    for variable in (v for v in variables if not isinstance(v.value, _NOT_STATE)):
+        pickler.dump_named(variable, f"`{variable.name}`")
+    pickler.dump(RemovableHandle.next_id)
+    return pickler.file.getvalue()
+
+
+def restore(owners: Sequence[object], kept: Sequence[object], saved: bytes) -> None:
+    unpickler = _Unpickler(saved, owners, kept)
+    unpickler.load_attributes()
+    tensors = [item for item in kept if isinstance(item, Tensor)]
+    for tensor, values in zip(tensors, unpickler.load(), strict=True):
+        for name, value in zip(_ON_TENSORS, values, strict=True):
+            setattr(tensor, name, value)
+    while isinstance(item := unpickler.load(), Variable):
+        item.assign()
+    RemovableHandle.next_id = max(RemovableHandle.next_id, item)  # or a new hook could replace a restored one
+
+
+def copy_attributes(source: nn.Module, target: nn.Module) -> None:
+    """Gives `target` all of its twin's state but the weights: buffers, plain attributes and forward hooks."""
+    pickler = _Pickler(list(source.modules()), list(source.parameters()))
+    pickler.dump_attributes()
+    _Unpickler(pickler.file.getvalue(), list(target.modules()), list(target.parameters())).load_attributes()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Pickle alone would part views from their memory, closures from their variables, and an optimiser from
+    its attributes."""
+
+    def __init__(self, owners: Sequence[object], kept: Sequence[object]) -> None:
+        self.file = io.BytesIO()
+        super().__init__(self.file, protocol=4)
+        self.code: list[type | FunctionType] = []
+        self._owners, self._fixed = owners, _fixed(owners, kept)
+        self._numbers = {id(item): number for number, item in enumerate(self._fixed)}
+        self._memory = {
+            _address(item): item for item in self._fixed if isinstance(item, torch.UntypedStorage)
+        }
+        self._device = _device_of(kept)
+
+    def dump_attributes(self) -> None:
+        for owner in self._owners:
+            for name, value in vars(owner).items():
+                if not isinstance(value, _NOT_STATE):
+                    self.dump_named((name, value), f"`{name}` of {type(owner).__name__}")
+            self.dump(None)
+
+    def dump_named(self, value: object, name: str) -> None:
+        try:
+            self.dump(value)
+        except _UNPICKLABLE as error:
+            raise BadInput(f"{name} can't be checkpointed, so a resume would lose it: {error}") from None
+
+    def persistent_id(self, item: object) -> int | tuple[int] | None:
+        if isinstance(item, torch.device):
+            return (0,) if item == self._device else None
+        return self._numbers.get(id(item))
+
+    def reducer_override(self, item: object) -> object:
+        if isinstance(item, type | FunctionType):
+            self.code.append(item)
+        match item:
+            case Tensor(layout=torch.strided) if type(item) in (Tensor, nn.Parameter) and item.numel():
+                memory = self._memory.setdefault(_address(item.untyped_storage()), item.untyped_storage())
+                view = (item.storage_offset(), tuple(item.shape), item.stride())
+                return _tensor, (type(item), memory, item.dtype, view, item.requires_grad), vars(item) or None
+            case torch.UntypedStorage():
+                content = torch.empty(0, dtype=torch.uint8, device=item.device).set_(item)
+                return _storage, (content.cpu().numpy().copy(), item.device)
+            case np.ndarray(base=Tensor() as base):
+                return Tensor.numpy, (base,)
+            case np.ndarray(base=np.ndarray() as base) if base.flags.c_contiguous and base.dtype != object:
+                offset = item.ctypes.data - base.ctypes.data
+                return np.ndarray, (item.shape, item.dtype, base, offset, item.strides)
+            case torch.optim.Optimizer():
+                return object.__new__, (type(item),), vars(item), None, None, _update
+            case FunctionType() if (module := _home_of_nested(item)) is not None:
+                names = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__")
+                state = {name: getattr(item, name) for name in names}
+                return _function, (item.__code__, module, item.__closure__), state, None, None, _assign
+            case CellType() if item != CellType():
+                return _cell, (), {"cell_contents": item.cell_contents}, None, None, _assign
+            case weakref.ref() if type(item) is weakref.ref and item() is not None:
+                return weakref.ref, (item(),)
+            case itertools.count():
+                return itertools.count, tuple(_number(part) for part in repr(item)[6:-1].split(","))
+        return super().reducer_override(item)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, saved: bytes, owners: Sequence[object], kept: Sequence[object]) -> None:
+        super().__init__(io.BytesIO(saved))
+        self._owners, self._fixed, self._device = owners, _fixed(owners, kept), _device_of(kept)
+
+    def load_attributes(self) -> None:
+        for owner in self._owners:
+            unsaved = {name: value for name, value in vars(owner).items() if isinstance(value, _NOT_STATE)}
+            saved = dict(iter(self.load, None))
+            vars(owner).clear()
+            vars(owner).update(saved | unsaved)
+
+    def persistent_load(self, key: int | tuple[int]) -> object:
+        return self._fixed[key] if isinstance(key, int) else self._device  # a trial may resume on another
+
+
+def _fixed(owners: Sequence[object], kept: Sequence[object]) -> list[object]:
+    memory = [item.untyped_storage() for item in kept if isinstance(item, Tensor)]
+    return [*owners, *map(type, owners), *kept, *memory]
+
+
+def _device_of(kept: Sequence[object]) -> torch.device:
+    return next((item.device for item in kept if isinstance(item, Tensor)), torch.device("cpu"))
+
+
+def _address(memory: torch.UntypedStorage) -> tuple[int, int]:
+    return memory.data_ptr(), memory.nbytes()
+
+
+def _home_of_nested(function: FunctionType) -> ModuleType | None:
+    """The module of a lambda or a closure, which can't be imported by its name."""
+    path = function.__qualname__.split(".")
+    named = reduce(lambda at, name: getattr(at, name, None), path, sys.modules.get(function.__module__))
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    importable = named is function or (inspect.ismethod(named) and named.__func__ is function)
+    return module if module and vars(module) is function.__globals__ and not importable else None
+
+
+def _number(text: str) -> float:
+    return float(text) if "." in text or "e" in text else int(text)
+
+
+# Checkpoints name the functions below.
+
+
+def _tensor(
+    kind: type,
+    memory: torch.UntypedStorage,
+    dtype: torch.dtype,
+    view: tuple[int, tuple[int, ...], tuple[int, ...]],
+    requires_grad: bool,
+) -> Tensor:
+    tensor = torch.empty(0, dtype=dtype, device=memory.device).set_(memory, *view)
+    return (
+        nn.Parameter(tensor, requires_grad) if kind is nn.Parameter else tensor.requires_grad_(requires_grad)
+    )
+
+
+def _storage(content: np.ndarray, device: torch.device) -> torch.UntypedStorage:
+    return torch.tensor(content, device=device).untyped_storage()
+
+
+def _function(code: CodeType, module: ModuleType, closure: tuple[CellType, ...] | None) -> FunctionType:
+    return FunctionType(code, vars(module), closure=closure)
+
+
+def _cell() -> CellType:
+    return CellType()
+
+
+def _update(item: object, attributes: dict[str, object]) -> None:
+    vars(item).update(attributes)
+
+
+def _assign(item: object, attributes: dict[str, object]) -> None:
+    for name, value in attributes.items():
+        setattr(item, name, value)
