@@ -1,8 +1,14 @@
 """A trial's independent random streams. They follow its seed alone, so comparisons are paired."""
 
+import random
+import secrets
+import sys
+import threading
 from enum import IntEnum
+from typing import Self, TypedDict
 
 import numpy as np
+from numpy.random import bit_generator
 
 
 class Stream(IntEnum):
@@ -10,8 +16,84 @@ class Stream(IntEnum):
     EXPLORATION = 2
     TRAINING = 3
     EVALUATION = 4
+    NOISE = 5  # that a rule asks for
+    # Users' code draws these from the global generators.
+    GLOBAL_IMPORT = 6
+    GLOBAL_TRAINING = 7
+    GLOBAL_EVALUATION = 8
+    GLOBAL_PROBE = 9
 
 
 def derive(seed: int, stream: Stream, step: int = 0) -> int:
     """62 bits, so that no two runs share one."""
     return int(np.random.SeedSequence([seed, stream, step]).generate_state(1, np.uint64)[0] >> 2)
+
+
+class GlobalState(TypedDict):
+    python: tuple[object, ...]
+    numpy: tuple[bytes, int, int, float]
+    torch: bytes | None
+
+
+class GlobalRandom:
+    """Within `with`, the global generators of Python, NumPy and torch's CPU are this object's own streams.
+
+    They go on where they stopped each time it is entered, and the caller's are put back afterwards.
+    A NumPy generator that is made there with no seed takes one from them.
+    """
+
+    def __init__(self, seed: int) -> None:
+        python, numpy, self._torch_seed = map(int, np.random.SeedSequence(seed).generate_state(3))
+        self._own = GlobalState(
+            python=random.Random(python).getstate(),
+            numpy=_packed(np.random.RandomState(numpy).get_state()),
+            torch=None,
+        )
+
+    def __enter__(self) -> Self:
+        self._outer, self._thread = _current(), threading.get_ident()
+        _install(self._own)
+        if self._own["torch"] is None and (torch := sys.modules.get("torch")):
+            torch.default_generator.manual_seed(self._torch_seed)
+        self._outer_entropy = vars(bit_generator)["randbits"]
+        vars(bit_generator)["randbits"] = self._entropy  # NumPy has no public way to do this
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        vars(bit_generator)["randbits"] = self._outer_entropy
+        self._own = _current()
+        _install(self._outer)
+
+    def state(self) -> GlobalState:
+        """Plain values, as of the last exit."""
+        return self._own
+
+    def restore(self, state: GlobalState) -> None:
+        self._own = state
+
+    def _entropy(self, bits: int) -> int:
+        return random.getrandbits(bits) if threading.get_ident() == self._thread else secrets.randbits(bits)
+
+
+def _packed(state: tuple) -> tuple[bytes, int, int, float]:
+    _, keys, position, has_gauss, gauss = state
+    return keys.tobytes(), int(position), int(has_gauss), float(gauss)
+
+
+def _current() -> GlobalState:
+    torch = sys.modules.get("torch")  # a process that has no need of it goes without
+    return GlobalState(
+        python=random.getstate(),
+        numpy=_packed(np.random.get_state()),
+        torch=torch.get_rng_state().numpy().tobytes() if torch else None,
+    )
+
+
+def _install(state: GlobalState) -> None:
+    random.setstate(state["python"])
+    keys, *rest = state["numpy"]
+    np.random.set_state(("MT19937", np.frombuffer(keys, np.uint32), *rest))  # type: ignore[arg-type]
+    if state["torch"] is not None:
+        import torch
+
+        torch.set_rng_state(torch.frombuffer(bytearray(state["torch"]), dtype=torch.uint8))

@@ -18,6 +18,7 @@ from typing import Any
 
 from streamrl.errors import BadInput, unknown
 from streamrl.paths import expanded
+from streamrl.seeds import GlobalRandom as GlobalRandom
 
 _REFERENCE = re.compile(r"(?:gym/)?(?P<file>.+\.py):(?P<name>\w+)(?:@(?P<digest>[0-9a-f]{12}))?", re.DOTALL)
 
@@ -27,6 +28,10 @@ _folders: list[Path] = []
 
 def is_reference(value: object) -> bool:
     return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
+
+
+def without_imports(value: object) -> str | None:
+    return None
 
 
 def pin(reference: str, beside: Path | None = None) -> str:

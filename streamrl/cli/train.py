@@ -33,12 +33,12 @@ def run(args: Namespace) -> int:
 def _run(args: Namespace, stop: Stop) -> int:
     from streamrl import user_code
     from streamrl.records import Busy, RunFolder
-    from streamrl.spaces import parse_overrides, resolve
+    from streamrl.spaces import parse_overrides, resolve_alone
     from streamrl.trial.preflight import preflight
 
     folder = RunFolder.preview(args.out)
     user_code.search(folder.code)
-    spec = resolve(parse_overrides(args.settings), folder.defaults)
+    spec = resolve_alone(parse_overrides(args.settings), folder.defaults)
     preflight([spec.config])
     folder = RunFolder.create(args.out)
     new = folder.add([spec])

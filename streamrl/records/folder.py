@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from streamrl import user_code
 from streamrl.errors import BadInput
@@ -15,11 +15,15 @@ from streamrl.paths import absolute
 from streamrl.records.files import PARTIAL, read_json, replacing, write_json
 from streamrl.records.lock import TrialLock, held
 from streamrl.records.record import MEND, SETTINGS, TrialRecord, read_record
+from streamrl.records.spec import Defaults, TrialSpec
 from streamrl.records.writer import TrialWriter
-from streamrl.spaces import Defaults, Space, TrialSpec, current_defaults
 
 FORMAT = 1
 MARKER = "streamrl.json"
+
+
+class Kept(Protocol):
+    def to_yaml(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class RunFolder:
             raise BadInput(
                 f"{path} is not a run folder, and holds something else ({others[0]}). Choose a new one."
             )
-        return cls.open(path) if read_json(path / MARKER) else cls(path, current_defaults())
+        return cls.open(path) if read_json(path / MARKER) else cls(path, {})
 
     @classmethod
     def create(cls, path: str | os.PathLike[str]) -> Self:
@@ -80,7 +84,8 @@ class RunFolder:
 
     def add(self, specs: Iterable[TrialSpec]) -> list[str]:
         """Keeps the users' code that trials name, and enters the new ones as pending. Gives their ids."""
-        new = []
+        specs, new = list(specs), []
+        self._pin(specs)
         for spec in specs:
             user_code.keep(spec.config, self.code)
             path = self._trial_path(spec.id)
@@ -97,7 +102,7 @@ class RunFolder:
             if record.state in ("pending", "failed") and not record.attempts:
                 shutil.rmtree(record.path)
 
-    def keep_space(self, space: Space) -> None:
+    def keep_space(self, space: Kept) -> None:
         """Keeps a space as it was run, overrides included."""
         text = space.to_yaml().encode()
         path = self.path / "spaces" / f"{hashlib.sha256(text).hexdigest()[:12]}.yaml"
@@ -137,6 +142,21 @@ class RunFolder:
         except BaseException:
             lock.release()
             raise
+
+    def _pin(self, specs: list[TrialSpec]) -> None:
+        """An agent's defaults are pinned when the folder first gets a trial of it."""
+        new = {
+            (agent, family): defaults
+            for spec in specs
+            for agent, families in spec.pins.items()
+            for family, defaults in families.items()
+            if family not in self.defaults.get(agent, {})
+        }
+        if new:
+            self.defaults.update(self.open(self.path).defaults)  # another command may have added some
+            for (agent, family), defaults in new.items():
+                self.defaults.setdefault(agent, {}).setdefault(family, defaults)
+            write_json(self.path / MARKER, {"format": FORMAT, "defaults": self.defaults})
 
     def _trial_path(self, trial_id: str) -> Path:
         return self.path / "trials" / trial_id

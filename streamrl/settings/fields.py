@@ -3,35 +3,31 @@
 import dataclasses
 import math
 import operator
-import types
 import typing
 from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
 from functools import cache
-from typing import Any, Literal
+from typing import Literal, overload
 
-from streamrl.envs.games import FAMILIES
 from streamrl.errors import BadInput, unknown
+from streamrl.settings.values import BOOLEANS, Approximate, Config, Value
 
-Value = bool | int | float | str
-Config = dict[str, Value]
+__all__ = ["FALLS_BACK_ON", "FAMILIES", "Config", "Field", "Value", "fields_of", "setting"]
+
+# The families of environments that a setting may have a default for.
+FAMILIES = ("minatar", "atari", "craftax", "gym", "mujoco")
+FALLS_BACK_ON = {"mujoco": "gym"}
 
 _LARGEST_INTEGER = 2**62
 _LARGEST_FLOAT32 = 3.4e38
-_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
+_BOOLEANS = BOOLEANS | {"1": True, "0": False}
 _COMPARISONS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le, "below": operator.lt}
-
-
-class Approximate(float):
-    """A point of a range, which a whole-number setting rounds rather than refuses."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Field:
     description: str = ""
-    default: Any = None
+    default: Value = ""
     by_family: Mapping[str, Value] = dataclasses.field(default_factory=dict)
     bounds: Mapping[str, float] = dataclasses.field(default_factory=dict)
     when: Callable[[Config], bool] | None = None
@@ -41,17 +37,23 @@ class Field:
     name: str = ""
     kind: type | None = None
     words: tuple[str, ...] = ()
+    whole_as_int: bool = False  # `int | float`
 
-    def default_for(self, family: str) -> Any:
-        return self.by_family.get(family, self.default)
+    def default_for(self, family: str) -> Value:
+        return self.by_family.get(family, self.by_family.get(FALLS_BACK_ON.get(family, ""), self.default))
+
+    def parse_default(self, family: str, steps: int) -> Value:
+        default = self.default_for(family)
+        return self.parse(default, steps) if self.share or self.kind is float else default
 
     def parse(self, given: object, steps: int = 0) -> Value:
         """The typed value of `given`, which may be text as it was typed."""
         if given is None or isinstance(given, list | tuple | Mapping):
             raise BadInput(f"{self.name} takes one value; several go under grid, as grid.{self.name}=[a,b]")
         text = str(given).strip()
-        if text.lower() in self.words:
-            return text.lower()
+        for word in sorted(self.words, key=lambda word: word != text):
+            if word.lower() == text.lower():
+                return word
         if self.kind is None:
             raise unknown(self.name, text, self.words)
         if self.kind is str:
@@ -64,7 +66,7 @@ class Field:
             share = self._number(text[:-1]) / 100
             return self._in_range(math.ceil(share * steps) if share >= 0 else math.floor(share), text)
         number = self._number(text)
-        if self.kind is float:
+        if self.kind is float and not (self.whole_as_int and number == round(number)):
             return self._in_range(float(number) + 0.0, text)  # adding 0 makes -0.0 and 0.0 one trial
         if number != round(number) and not isinstance(given, Approximate):
             raise BadInput(f"{self.name} must be a whole number, not {text}")
@@ -90,8 +92,37 @@ class Field:
         return value
 
 
+@overload
 def setting(
-    default: Any,
+    default: int | str,
+    description: str,
+    *,
+    share: Literal[True],
+    low: float | None = None,
+    high: float | None = None,
+    when: Callable[[Config], bool] | None = None,
+    cap: float | None = None,
+    **by_family: int | str,
+) -> int: ...
+@overload
+def setting[T](
+    default: T,
+    description: str,
+    *,
+    low: float | None = None,
+    above: float | None = None,
+    high: float | None = None,
+    below: float | None = None,
+    when: Callable[[Config], bool] | None = None,
+    code: bool = False,
+    minatar: T = ...,
+    atari: T = ...,
+    craftax: T = ...,
+    gym: T = ...,
+    mujoco: T = ...,
+) -> T: ...
+def setting(  # type: ignore[misc]
+    default: Value,
     description: str,
     *,
     low: float | None = None,
@@ -103,13 +134,14 @@ def setting(
     code: bool = False,
     cap: float | None = None,
     **by_family: Value,
-) -> Any:
+) -> object:
     """A dataclass field that is a setting. Its annotation gives the type, or with `Literal` the choices.
 
     `low` and `high` are inclusive bounds; `above` and `below` are exclusive. Where `when(config)` is false
     the setting is switched off, and left out. `share` also admits a share of `steps`, such as "5%". `code`
     admits `FILE.py:name`. `cap` holds the default to that share of `steps`.
-    `atari=...` and the like give a family of environments its own default.
+    `atari=...` and the like give a family of environments its own default; `mujoco` falls back on
+    `gym`.
     """
     for name in by_family.keys() - set(FAMILIES):
         raise unknown("argument of setting()", name, (*FAMILIES, "low", "above", "high", "below"))
@@ -123,15 +155,23 @@ def _read_fields(settings: type) -> dict[str, Field]:
     hints = typing.get_type_hints(settings)
     found = {}
     for field in dataclasses.fields(settings):
+        if field.name == "env_args":  # a config holds one key for each
+            continue
         hint = hints[field.name]
-        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-        options = typing.get_args(hint) if is_union else (hint,)
-        words = [w for option in options if typing.get_origin(option) is Literal for w in option.__args__]
-        kind = next((option for option in options if option in (bool, int, float, str)), None)
-        if kind is None and not words:
-            raise BadInput(f"setting {field.name} must be an int, a float, a bool, a str or a Literal")
-        spec = field.metadata.get("setting", Field(default=field.default))
-        found[field.name] = dataclasses.replace(spec, name=field.name, kind=kind, words=tuple(words))
+        options = typing.get_args(hint) if isinstance(hint, typing.Union) else (hint,)  # type: ignore[arg-type]
+        choices = [c for option in options if typing.get_origin(option) is Literal for c in option.__args__]
+        kind = next((kind for kind in (float, int, bool, str) if kind in options), None)
+        if not (kind or choices) or not all(isinstance(choice, str) for choice in choices):
+            raise BadInput(
+                f"setting {field.name} must be an int, a float, a bool, a str or a Literal of words"
+            )
+        found[field.name] = dataclasses.replace(
+            field.metadata.get("setting") or Field(default=typing.cast(Value, field.default)),
+            name=field.name,
+            kind=kind,
+            words=tuple(choices),
+            whole_as_int=int in options,
+        )
     return found
 
 

@@ -1,16 +1,20 @@
 """Search spaces: YAML, grids and overrides, resolved to typed settings."""
 
-from streamrl.spaces.resolution import Defaults, TrialSpec, check_runnable, current_defaults, resolve, typed
-from streamrl.spaces.space import Space, load_space, parse_overrides
+from streamrl.records.spec import Defaults, TrialSpec
+from streamrl.spaces.halving import Halving
+from streamrl.spaces.loading import load_space, parse_overrides
+from streamrl.spaces.resolution import check_runnable, resolve, resolve_alone, typed
+from streamrl.spaces.space import Space
 
 __all__ = [
     "Defaults",
+    "Halving",
     "Space",
     "TrialSpec",
     "check_runnable",
-    "current_defaults",
     "load_space",
     "parse_overrides",
     "resolve",
+    "resolve_alone",
     "typed",
 ]

@@ -2,15 +2,16 @@
 
 import math
 import random
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from streamrl.errors import BadInput, unknown
-from streamrl.settings.fields import Approximate, Field
-from streamrl.spaces.yaml_file import blaming, lower_keys
+from streamrl.settings.fields import Field
+from streamrl.settings.values import Approximate, blaming
+from streamrl.spaces.yaml_file import Section, lower_keys
 
 MAX_TRIALS = 100_000
 
-Axis = list[dict[str, Any]]  # each point gives a value to one setting or more
+Axis = list[dict[str, object]]  # each point gives a value to one setting or more
 
 
 def whole_number(name: str, given: object, low: int, high: int) -> int:
@@ -18,10 +19,11 @@ def whole_number(name: str, given: object, low: int, high: int) -> int:
         return int(Field(name=name, kind=int, bounds={"at least": low, "at most": high}).parse(given))
 
 
-def axes(grid: dict[str, Any]) -> list[Axis]:
+def axes(grid: Mapping[str, object]) -> list[Axis]:
     """One axis a setting, except that all random draws share one, as in a random search."""
     crossed: list[Axis] = []
-    drawn: dict[str, list[Any]] = {}
+    drawn: dict[str, Sequence[object]] = {}
+    values: Sequence[object]
     for key, given in grid.items():
         with blaming(key):
             if isinstance(given, dict):
@@ -42,7 +44,7 @@ def axes(grid: dict[str, Any]) -> list[Axis]:
     return crossed
 
 
-def _range(key: str, given: dict[str, Any]) -> list[Any]:
+def _range(key: str, given: Section) -> list[Approximate]:
     words = ("log", "linear", "points", "draws", "seed")
     for word in given.keys() - set(words):
         raise unknown("key of a range", word, words)

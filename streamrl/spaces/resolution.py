@@ -1,103 +1,108 @@
 """From the settings that a user gave to a trial: its resolved config and its id."""
 
-import hashlib
-import json
-import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
-
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from streamrl import user_code
-from streamrl.agents import streaming_settings as streaming
 from streamrl.agents.table import AGENTS, settings_class
 from streamrl.envs.games import canonical_env, family, squash
-from streamrl.errors import BadInput, unknown
-from streamrl.settings.base import OPERATIONAL, TrialSettings
-from streamrl.settings.fields import Config, Field, Value, fields_of
-from streamrl.spaces.yaml_file import blaming, folder_of
+from streamrl.errors import BadInput
+from streamrl.records.spec import Defaults, TrialSpec
+from streamrl.settings import Config, env_args
+from streamrl.settings.advice import no_effect, unknown_setting
+from streamrl.settings.base import TrialSettings
+from streamrl.settings.completion import build, completion, reference
+from streamrl.settings.completion import complete as complete
+from streamrl.settings.fields import FALLS_BACK_ON, fields_of
+from streamrl.settings.values import blaming
+from streamrl.spaces.pinning import Pinned, pinned
 
-# agent (or the objective of users' own rules) -> family of environments -> setting -> default
-Defaults = dict[str, dict[str, dict[str, Value]]]
+type Given = Mapping[str, object]
 
 _AGENT_BY_SQUASHED = {squash(name): name for name in AGENTS}
-_EXPLAINED = {
-    "beta1": "the two papers disagree on which moment beta1 decays. Use beta0 for the first moment and beta2"
-    " for the second",
-    "epsilon": "it could mean the optimiser's ε (eps), exploration (explore_end) or PPO's clip",
-}
-_OTHER_NAMES = {
-    "learning_rate": "lr",
-    "alpha": "lr",
-    "eta": "lr",
-    "lambda": "lam",
-    "total_timesteps": "steps",
-}
 
 
-@dataclass(frozen=True)
-class TrialSpec:
-    id: str
-    config: Config
-    variant: str = ""
+def resolve(given: Given, defaults: Defaults | None = None, variant: str = "") -> TrialSpec:
+    """Checks and completes `given`, as one point of a search. `defaults` are a run folder's."""
+    return Resolver(defaults).resolve(given, variant)
 
 
-def current_defaults() -> Defaults:
-    owners = AGENTS | {f"rule:{name}": settings for name, settings in streaming.OBJECTIVES.items()}
-    return {
-        owner: {kind: {k: f.default_for(kind) for k, f in fields_of(cls).items()} for kind in cls.families}
-        for owner, cls in owners.items()
-    }
+def resolve_alone(given: Given, defaults: Defaults | None = None) -> TrialSpec:
+    """The only trial of a command, so every setting given must have an effect on it."""
+    resolver = Resolver(defaults)
+    spec = resolver.resolve(given)
+    for key in given:
+        if error := resolver.without_effect(key, given):
+            raise error
+    return spec
 
 
-def resolve(given: Mapping[str, Any], defaults: Defaults | None = None, variant: str = "") -> TrialSpec:
-    """Checks and completes `given`. `defaults` are those that a run folder began with."""
-    for key, example in (("agent", "stream_q"), ("env", "minatar/breakout")):
-        if key not in given:
-            _refuse_unknown(given, _every_key(), "")
-            raise BadInput(f"{key} is missing; give one, such as {key}={example}")
-    with blaming(given["agent"]):
-        agent = _reference(given["agent"]) or _AGENT_BY_SQUASHED.get(squash(str(given["agent"])))
-        cls = settings_class(agent or str(given["agent"]))
-    if "optimizer" in given:
-        with blaming(given["optimizer"]):
-            cls = settings_class(str(agent), _reference(given["optimizer"]))
-    with blaming(given["env"]):
-        env = resolve_env(given["env"])
-        if family(env) not in cls.families:
-            raise BadInput(f"{agent} can't train on {env}; it takes {', '.join(cls.families)}")
-    named = {"agent": str(agent), "env": env}
-    pinned = None if defaults is None else _pinned(cls, named["agent"], family(env), defaults)
-    config = complete(cls, {**given, **named}, family(env), pinned)
-    return TrialSpec(_trial_id(cls, config, pinned), config, variant)
+class Resolver:
+    """Resolves the trials of one command, and reads each file that they name once."""
 
+    def __init__(self, defaults: Defaults | None = None) -> None:
+        self._defaults = defaults or {}
+        self._named: dict[tuple[str, str, object], str] = {}
+        self._pinned: dict[tuple[type, str, str], Pinned] = {}
 
-def complete(
-    cls: type[TrialSettings], given: Mapping[str, Any], kind: str, pinned: Mapping[str, Value] | None = None
-) -> Config:
-    """`given` with its values typed and checked, defaults added and switched-off settings left out."""
-    fields = fields_of(cls)
-    _refuse_unknown(given, fields, str(given["agent"]))
-    defaults = {key: (pinned or {}).get(key, field.default_for(kind)) for key, field in fields.items()}
-    raw = _interpolated({**defaults, **given})
-    config: Config = {}
-    for key, field in fields.items():
-        with blaming(raw[key]):
-            config[key] = _parse(field, raw[key], int(config.get("steps", 0)))
-        if field.cap and key not in given:
-            config[key] = min(int(config[key]), int(field.cap * int(config["steps"])))
-    config = {key: config[key] for key, field in fields.items() if field.when is None or field.when(config)}
-    cls(**config).check()  # type: ignore[arg-type]
-    return config
+    def resolve(self, given: Given, variant: str = "") -> TrialSpec:
+        known, given = self._prepare(given)
+        done = completion(known.cls, given, known.family, known.defaults)
+        trial_id, config, missing = known.identify(done.config)
+        return TrialSpec(trial_id, config, variant, done.shares, missing)
+
+    def without_effect(self, key: str, given: Given) -> BadInput | None:
+        """Why `key` makes no difference to the trial that `given` describes, if it makes none."""
+        known, given = self._prepare(given)
+        done = completion(known.cls, given, known.family, known.defaults)
+        is_tied_to = any(value == f"${{{key}}}" and other in done.config for other, value in given.items())
+        if key in done.config or is_tied_to or given.get(key, "") == "":
+            return None
+        return no_effect(fields_of(known.cls)[key], done.values)
+
+    def _prepare(self, given: Given) -> tuple[Pinned, Given]:
+        if isinstance(arguments := given.get("env_args"), Mapping):
+            flat = {f"{env_args.PREFIX}{name}": value for name, value in arguments.items()}
+            given = {key: value for key, value in given.items() if key != "env_args"} | flat
+        for key, example in (("agent", "stream_q"), ("env", "minatar/breakout")):
+            if key not in given:
+                _refuse_unknown(given, {key for name in AGENTS for key in fields_of(settings_class(name))})
+                raise BadInput(f"{key} is missing; give one, such as {key}={example}")
+        named = {
+            key: self.name(key, given[key]) for key in _NAMED if given.get(key, "") != "" or key in _NEEDED
+        }
+        agent, optimizer, kind = named["agent"], named.get("optimizer"), family(named["env"])
+        with blaming(given["agent"]):
+            cls = settings_class(agent)
+        if user_code.is_reference(optimizer):
+            with blaming(given["optimizer"]):
+                cls = settings_class(agent, optimizer)
+        if kind not in cls.families and FALLS_BACK_ON.get(kind) not in cls.families:
+            with blaming(given["env"]):
+                raise BadInput(f"{agent} can't train on {named['env']}; it takes {', '.join(cls.families)}")
+        _refuse_unknown(given, fields_of(cls))
+        if (cls, agent, kind) not in self._pinned:
+            self._pinned[cls, agent, kind] = pinned(cls, agent, kind, self._defaults)
+        same = {
+            key: value for key, value in named.items() if value != given[key]
+        }  # the rest keep their lines
+        return self._pinned[cls, agent, kind], {**given, **same}
+
+    def name(self, key: str, given: object) -> str:
+        """`given` in its one spelling, with the digest of any file that it names."""
+        entry = key, str(given), getattr(given, "path", None)
+        if entry not in self._named:
+            with blaming(given):
+                if isinstance(given, list | dict):
+                    raise BadInput(f"{key} takes one value; several go under grid, as grid.{key}=[a,b]")
+                self._named[entry] = _NAMED.get(key, str)(given)
+        return self._named[entry]
 
 
 def resolve_env(given: object) -> str:
-    if reference := _reference(given):
+    if pinned_code := reference(given):
         if not str(given).startswith("gym/"):
             raise BadInput(f"your own environment needs its family: gym/{given}")
-        return reference
+        return pinned_code
     env = canonical_env(str(given))
     if family(env) != "gym":
         return env
@@ -106,87 +111,37 @@ def resolve_env(given: object) -> str:
     return registered_spelling(env)
 
 
-def typed(config: Mapping[str, Any]) -> Any:
+def typed(config: Mapping[str, object]) -> TrialSettings:
     """A resolved config as its agent's dataclass."""
-    return settings_class(config["agent"], config.get("optimizer"))(**config)
+    optimizer = config.get("optimizer")
+    cls = settings_class(str(config["agent"]), str(optimizer) if user_code.is_reference(optimizer) else None)
+    return build(cls, config, family(str(config["env"])))
 
 
-def check_runnable(configs: Iterable[Mapping[str, Any]]) -> None:
+def check_runnable(configs: Iterable[Config]) -> None:
     """Refuses environments that this installation can't make."""
-    for env in {config["env"] for config in configs}:
-        if family(env) == "craftax" and sys.version_info < (3, 12):
-            raise BadInput("craftax/classic needs Python 3.12 or later, where envpool ships it; this is 3.11")
+    for env in {str(config["env"]) for config in configs}:
         if family(env) == "gym":
             from streamrl.envs.gym_names import make_gym
 
             make_gym(env).close()
 
 
-def _reference(given: object) -> str | None:
-    if str(given).endswith(".py"):
-        raise BadInput(f"say what to take from that file: {given}:NAME")
-    if not user_code.is_reference(given):
-        return None
-    pinned = user_code.pin(str(given), folder_of(given))
-    if not callable(user_code.load(pinned)):
-        raise BadInput(f"{given} must be a class or a function")
-    return pinned
+def _agent(given: object) -> str:
+    return reference(given) or _AGENT_BY_SQUASHED.get(squash(str(given)), str(given))
 
 
-def _parse(field: Field, given: object, steps: int) -> Value:
-    if field.code and (reference := _reference(given)):
-        return reference
-    if field.code and field.kind is None and str(given).lower() not in field.words:
-        raise BadInput(f"{field.name} must be {' or '.join(field.words)} or FILE.py:name, not '{given}'")
-    return field.parse(given, steps)
+def _code(given: object) -> str:
+    return reference(given) or str(given)
 
 
-def _interpolated(raw: dict[str, Any]) -> dict[str, Any]:
-    """Follows references between settings, such as `beta2: ${beta0}`."""
-    linked = [key for key, value in raw.items() if isinstance(value, str) and value.startswith("${")]
-    if not linked:
-        return raw
-    try:
-        settings = OmegaConf.create({key: str(value) for key, value in raw.items()})
-        return raw | {key: settings[key] for key in linked}
-    except OmegaConfBaseException as error:
-        raise BadInput(f"{', '.join(linked)}: {str(error).splitlines()[0]}") from None
+_NEEDED = ("agent", "env")
+_NAMED = {"agent": _agent, "env": resolve_env} | dict.fromkeys(("optimizer", "network", "probe"), _code)
 
 
-def _every_key() -> set[str]:
-    return {key for cls in AGENTS.values() for key in fields_of(cls)}
-
-
-def _refuse_unknown(given: Iterable[str], known: Iterable[str], agent: str) -> None:
-    for key in (key for key in given if key not in known):
-        with blaming(key):
-            owners = [name for name, cls in AGENTS.items() if key in fields_of(cls)]
-            if key in _EXPLAINED:
-                raise BadInput(f"{key} is not a setting: {_EXPLAINED[key]}")
-            if owners:
-                raise BadInput(f"{agent} has no setting '{key}', which belongs to {', '.join(owners)}")
-            if key in _OTHER_NAMES:
-                raise unknown("setting", key, [_OTHER_NAMES[key]])
-            raise unknown("setting", key, known)
-
-
-def _pinned(cls: type[TrialSettings], agent: str, kind: str, defaults: Defaults) -> dict[str, Value] | None:
-    if cls is AGENTS.get(agent):
-        return defaults.get(agent, {}).get(kind)
-    # The digest of a user's rule or optimiser already fixes the defaults that it declares.
-    owner = agent if agent in AGENTS else f"rule:{user_code.load(agent).objective}"
-    inherited = defaults.get(owner, {}).get(kind, {})
-    return inherited | {key: fields_of(cls)[key].default_for(kind) for key in cls.__annotations__}
-
-
-def _trial_id(cls: type[TrialSettings], config: Config, pinned: Mapping[str, Value] | None) -> str:
-    decisive = {key: value for key, value in config.items() if key not in OPERATIONAL}
-    if pinned is not None:
-        # A setting newer than the run folder counts only once it is changed, so an upgrade restarts nothing.
-        for key in decisive.keys() - pinned.keys():
-            field = fields_of(cls)[key]
-            if decisive[key] == field.parse(
-                field.default_for(family(str(config["env"]))), int(config["steps"])
-            ):
-                del decisive[key]
-    return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()[:12]
+def _refuse_unknown(given: Given, known: Iterable[str]) -> None:
+    for key in given:
+        if key not in known and not key.startswith(env_args.PREFIX):
+            owners = [name for name in AGENTS if key in fields_of(settings_class(name))]
+            with blaming(key):
+                raise unknown_setting(key, str(given.get("agent", "the agent")), list(known), owners)

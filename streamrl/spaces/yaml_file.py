@@ -4,41 +4,20 @@ YAML's own guesses would make `1e-5` a string and `no` a boolean. Each setting k
 """
 
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from streamrl.errors import BadInput
+from streamrl.settings import env_args
+from streamrl.settings.values import Text, blaming, written_like
 
 MAX_BYTES = 1_000_000
 
-
-class Text(str):
-    path: Path | None = None
-    line: int = 0
+type Node = str | list[Node] | Section
+type Section = dict[str, Node]
 
 
-class blaming:  # named like contextlib.suppress; a class, because it runs for every setting of every trial
-    """Adds the file and line of `source`, if it has them, to BadInput raised in the body."""
-
-    def __init__(self, source: object) -> None:
-        self.source = source
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, BadInput) and isinstance(self.source, Text) and self.source.path:
-            where = f"{self.source.path}, line"
-            if not str(error).startswith(where):
-                error.args = (f"{where} {self.source.line}: {error}",)
-
-
-def folder_of(source: object) -> Path | None:
-    return source.path.parent if isinstance(source, Text) and source.path else None
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> Section:
     """The mapping in a file, as sections, lists and text. An empty value is the empty text."""
     try:
         with path.open("rb") as file:
@@ -53,7 +32,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document
 
 
-def parse_yaml(content: str | bytes, path: Path | None = None) -> Any:
+def parse_yaml(content: str | bytes, path: Path | None = None) -> Node:
     try:
         root = yaml.compose(content, Loader=yaml.BaseLoader)
         return Text() if root is None else _convert(root, path, {})
@@ -68,7 +47,7 @@ def parse_yaml(content: str | bytes, path: Path | None = None) -> Any:
         raise BadInput(f"{path or 'the value'} is nested too deeply") from None
 
 
-def _convert(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> Any:
+def _convert(node: yaml.Node, path: Path | None, done: dict[int, Node]) -> Node:
     if isinstance(node, yaml.ScalarNode):
         return _text(node.value, node, path)
     if id(node) not in done:  # an alias is converted once, however often it is used
@@ -79,8 +58,8 @@ def _convert(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> Any:
     return done[id(node)]
 
 
-def _section(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> dict[str, Any]:
-    section: dict[str, Any] = {}
+def _section(node: yaml.Node, path: Path | None, done: dict[int, Node]) -> Section:
+    section: Section = {}
     for key_node, value_node in node.value:
         key = _text(key_node.value if isinstance(key_node, yaml.ScalarNode) else "", key_node, path)
         with blaming(key):
@@ -89,28 +68,37 @@ def _section(node: yaml.Node, path: Path | None, done: dict[int, Any]) -> dict[s
             if key in section:
                 raise BadInput(f"duplicate key '{key}'")
         section[key] = _convert(value_node, path, done)
-    if isinstance(section.get("<<"), dict):
-        return section.pop("<<") | section
+    if isinstance(merged := section.get("<<"), dict):
+        return merged | {key: value for key, value in section.items() if key != "<<"}
     return section
 
 
 def _text(value: str, node: yaml.Node, path: Path | None) -> Text:
     text = Text(value)
     text.path, text.line = path, node.start_mark.line + 1
+    text.quoted = isinstance(node, yaml.ScalarNode) and bool(node.style)
     return text
 
 
-def lower_keys(section: object, name: str) -> dict[str, Any]:
+def lower_keys(section: object, name: str) -> Section:
     """A section whose keys don't depend on letter case. An empty value counts as an empty section."""
     with blaming(name):
         if section != "" and not isinstance(section, dict):
             raise BadInput(f"{name} must hold `key: value` lines")
-    lowered: dict[str, Any] = {}
+    lowered: Section = {}
     for key, value in section.items() if isinstance(section, dict) else ():
-        lower = Text(key.strip().lower())
-        vars(lower).update(getattr(key, "__dict__", {}))
-        with blaming(key):
-            if lower in lowered:
-                raise BadInput(f"duplicate key '{key}'")
-        lowered[lower] = value
+        for flat, item in flat_keys(key, value).items():
+            with blaming(key):
+                if flat in lowered:
+                    raise BadInput(f"duplicate key '{key}'")
+            lowered[flat] = item
     return lowered
+
+
+def flat_keys(key: str, value: Node) -> Section:
+    """`key` in lower case, but for an environment's own names. `env_args: {...}` gives a key for each."""
+    lower = key.strip().lower()
+    if lower.rpartition(".")[2] == "env_args" and isinstance(value, dict):
+        return {written_like(f"{lower}.{name}", name): item for name, item in value.items()}
+    head, prefix, _ = lower.partition(env_args.PREFIX)
+    return {written_like(head + prefix + key.strip()[len(head + prefix) :], key): value}

@@ -1,5 +1,6 @@
 """The training loop. Opening a trial resumes it from whatever its folder holds."""
 
+import math
 import traceback
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -32,10 +33,13 @@ class Trial:
     _saved: tuple[int, bool]  # the last checkpoint's step, and whether an evaluation was due
     _published: tuple[float, int]  # the time and the step of the record's last update
 
-    def __init__(self, folder: RunFolder, spec: TrialSpec, placement: Config | None = None) -> None:
+    def __init__(
+        self, folder: RunFolder, spec: TrialSpec, placement: Config | None = None, until: int | None = None
+    ) -> None:
         self._folder = folder
         self._spec = spec
         self._config: dict[str, Any] = spec.config | (placement or {})
+        self._until = until or math.inf
         self._slice_steps = 1
         self._evaluation_seconds = 0.0
         self._evaluation_due = False
@@ -69,11 +73,18 @@ class Trial:
         return self.record.finished
 
     @property
+    def paused(self) -> bool:
+        """Whether it has reached `until`, and played any evaluation that was due there."""
+        return not self.finished and self.step >= self._until and not self._evaluation_due and not self._ended
+
+    @property
     def step(self) -> int:
         return self.record.step if self.finished else self._learner.step
 
     def advance(self) -> dict[str, float] | None:
         """Does a short slice of training, or one evaluation. Gives the telemetry of a window that ends."""
+        if self.paused:
+            return None
         expected = self._evaluation_seconds if self._evaluation_due else SLICE_SECONDS
         overdue = perf_counter() + expected - self._saved_at > self._config["checkpoint_seconds"]
         if overdue or expected > LONG_EVALUATION_SECONDS:
@@ -116,7 +127,7 @@ class Trial:
         log_at, profile_at, evaluate_at = ((start // period + 1) * period for period in periods)
         began = perf_counter()
         episodes = self._learner.advance(
-            min(start + self._slice_steps, log_at, profile_at, evaluate_at, steps)
+            min(start + self._slice_steps, log_at, profile_at, evaluate_at, steps, self._until)
         )
         seconds, step = perf_counter() - began, self._learner.step
         self._slice_steps = 1 + int(min(2 * self._slice_steps, (step - start) * SLICE_SECONDS / seconds))

@@ -1,6 +1,7 @@
 """The code, libraries and machine that a trial runs on."""
 
 import hashlib
+import os
 import platform
 import re
 import socket
@@ -40,6 +41,7 @@ def new_attempt(step: int, exact: bool) -> dict[str, Any]:
     return {
         "time": datetime.now(UTC).isoformat(timespec="microseconds"),
         "host": socket.gethostname(),
+        "job": os.environ.get("SLURM_JOB_ID"),
         "cpu": cpu_name(),
         "step": step,
         "exact": exact,

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,9 +32,11 @@ def test_a_folder_that_holds_something_else_is_refused_and_left_alone(tmp_path, 
     assert list(tmp_path.iterdir()) == [tmp_path / name]
 
 
-def test_a_folder_keeps_the_defaults_that_it_began_with(folder, monkeypatch):
-    monkeypatch.setattr("streamrl.records.folder.current_defaults", lambda: {"upgraded": {}})
-    assert RunFolder.create(folder.path).defaults == folder.defaults
+def test_a_folder_keeps_the_defaults_that_it_began_with(folder):
+    folder.add([replace(SPEC, pins={"stream_q": {"minatar": {"lr": 0.125}}})])
+    later = RunFolder.create(folder.path)
+    later.add([SPEC])
+    assert resolve({"agent": "stream_q", "env": "minatar/asterix"}, later.defaults).config["lr"] == 0.125
 
 
 def test_a_later_format_is_refused(folder):

@@ -1,3 +1,4 @@
+import copy
 import csv
 import random
 from pathlib import Path
@@ -10,7 +11,7 @@ from streamrl.envs.games import REFERENCE_SCORES, SUITES, canonical_env, title
 from streamrl.errors import BadInput
 from streamrl.settings.fields import fields_of
 from streamrl.shipped import shipped
-from streamrl.spaces import current_defaults, load_space, resolve
+from streamrl.spaces import load_space, resolve
 
 SPACE = """\
 name: eps_by_lr
@@ -128,11 +129,11 @@ def test_an_id_follows_every_setting_that_affects_the_result_and_no_other(seed):
     assert resolve(shuffled | {"checkpoint_seconds": 7, "log_every": 3}).id == spec.id
     halved = [key for key, value in spec.config.items() if isinstance(value, float) and value]
     others = {resolve(spec.config | {key: spec.config[key] / 2}).id for key in halved}
-    assert len(others - {spec.id}) == len(halved) - 1  # all but checkpoint_seconds
+    assert len(others - {spec.id}) == len(halved) - 2  # all but checkpoint_seconds and stall_seconds
 
 
 def test_pinned_defaults_outlast_an_upgrade():
-    pinned = current_defaults()
+    pinned = copy.deepcopy(resolve(BREAKOUT).pins)
     pinned["stream_dqn"]["minatar"]["lr"] = 0.125
     assert resolve(BREAKOUT, pinned).id == resolve(BREAKOUT | {"lr": 0.125}).id
     del pinned["stream_dqn"]["minatar"]["sparsity"]
