@@ -6,7 +6,7 @@ from streamrl.errors import BadInput, nearest, unknown
 from streamrl.settings.fields import Field
 from streamrl.settings.values import Config, Value
 
-# The names of CleanRL, Stable-Baselines3 and the papers. The first of ours that the agent has is the one meant.
+# CleanRL's, Stable-Baselines3's and the papers' names. The first of ours that the agent has is meant.
 _OUR_NAMES = {
     **dict.fromkeys(("learning_rate", "alpha", "eta", "step_size"), ("lr",)),
     **dict.fromkeys(("lambda", "lamda", "lmbda", "lambda_"), ("lam", "gae_lambda")),

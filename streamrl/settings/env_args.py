@@ -1,7 +1,7 @@
 """Arguments of an environment. Nothing declares their types, so the way that each is written decides.
 
-A config holds them flat, as `env_args.KEY`. A number, a boolean or a word stands as it is. Anything else, such
-as a list, is its JSON text, so that every value of a config can be hashed and compared.
+A config holds them flat, as `env_args.KEY`. A number, a boolean or a word stands as it is. Anything else,
+such as a list, is its JSON text, so that every value of a config can be hashed and compared.
 """
 
 import json
@@ -16,7 +16,7 @@ from streamrl.settings.values import BOOLEANS, Approximate, Text, Value, blaming
 
 PREFIX = "env_args."
 
-type EnvArg = Value | None | list[EnvArg] | dict[str, EnvArg]
+type EnvArg = Value | list[EnvArg] | dict[str, EnvArg] | None
 
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]*(_[0-9]+)*)")
 _FLOAT = re.compile(r"[+-]?(([0-9]+\.[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|[0-9]+e[+-]?[0-9]+|\.?inf|infinity)")

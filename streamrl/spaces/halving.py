@@ -11,7 +11,7 @@ from streamrl.spaces.grid import whole_number
 
 @dataclass(frozen=True)
 class Halving:
-    """Every configuration trains to step `first`. The best one in `keep` goes `keep` times as far, and so on."""
+    """All configurations train to `first`. The best one in `keep` goes `keep` times as far, and so on."""
 
     first: int
     keep: int = 3
