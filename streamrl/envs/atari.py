@@ -1,137 +1,90 @@
-"""Atari through ale-py, under the protocol that was published with Stream Q."""
+"""Atari: single games through ale-py, and pools through envpool.
 
-import random
-from typing import Any
+`atari57.csv` has the random and human scores used by google-deepmind/dqn_zoo. `atari_subsets.csv` has the
+regression coefficients of Aitchison et al. (2023), "Atari-5".
+"""
 
-import ale_py
-import numpy as np
-from ale_py import roms
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
-from streamrl.envs.game import Game
-from streamrl.jit import kernel
+from streamrl.envs.family import Family, squash
+from streamrl.envs.task import Task
 
-SIDE, FRAME_SKIP, MOST_NOOPS = 84, 4, 30
-_TAPS = 4  # the most rows or columns of the screen that one pixel covers
+if TYPE_CHECKING:
+    from streamrl.envs.game import Games
+    from streamrl.envs.pooled import Pool
 
 
-class Atari(Game):
-    shape = (1, SIDE, SIDE)
-    frame_stack = 4
+def _table(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(Path(__file__).with_name(name).read_text().splitlines()))
 
-    def __init__(self, env: str, seed: int) -> None:
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._random = random.Random(seed)
-        ale: Any = ale_py.ALEInterface()
-        self._ale = ale
-        ale.setInt("random_seed", self._random.getrandbits(31))
-        ale.setFloat("repeat_action_probability", 0.0)
-        ale.setInt("frame_skip", 1)
-        ale.loadROM(roms.get_rom_path(env.partition("/")[2]))
-        self._actions = ale.getMinimalActionSet()
-        self.num_actions = len(self._actions)
-        self.protocol = {"library": "ale-py", "version": ale_py.__version__, "sticky_actions": 0.0}
-        self.protocol |= {"life_loss_terminal": True, "clipped_rewards": False}
 
-        height, width = ale.getScreenDims()
-        self._older, self._newer = np.zeros((2, height, width), np.uint8)
-        self._frame = np.zeros((SIDE, SIDE, 1), np.uint8)
-        scratch = (
-            np.zeros((height, width), np.uint8),
-            np.zeros((width, SIDE), np.float32),
-            np.zeros(width, np.float32),
+def _env(title: str) -> str:
+    return "atari/" + re.sub(r"(?<=.)([A-Z])", r"_\1", title).lower()
+
+
+def _envs(titles: str) -> tuple[str, ...]:
+    return tuple(map(_env, titles.split()))
+
+
+_SCORES = {_env(row["game"]): (float(row["random"]), float(row["human"])) for row in _table("atari57.csv")}
+
+REGRESSIONS: dict[str, dict[str, float]] = {
+    subset: {
+        _env(row["game"]): float(row["coefficient"])
+        for row in _table("atari_subsets.csv")
+        if row["subset"] == subset
+    }
+    for subset in ("atari5", "atari10")
+}
+
+_ALE_ID = re.compile(
+    r"(ale/|atari/)?(?P<game>[\w ]+?)(-ram)?(?P<plain>NoFrameskip|Deterministic)?-v(?P<v>\d)", re.I
+)
+
+
+class AtariFamily(Family):
+    name, title = "atari", "Atari"
+    envs = tuple(_SCORES)
+    suites: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "atari5": tuple(REGRESSIONS["atari5"]),
+        "atari5_star": _envs("Amidar BattleZone NameThisGame Phoenix Qbert"),
+        "atari10": tuple(REGRESSIONS["atari10"]),
+        "atari55": tuple(env for env in _SCORES if env not in _envs("Skiing Solaris")),
+        "atari57": tuple(_SCORES),
+        "asadi12": _envs(
+            "Amidar Asterix BeamRider Breakout CrazyClimber DemonAttack Gopher Hero Kangaroo Phoenix Seaquest"
+            " Zaxxon"
+        ),
+    }
+    reference_scores = _SCORES
+    scale, scale_meaning = "human-normalised", "0 is a random policy, and 1 is a human player"
+    probabilities: ClassVar[Mapping[str, float]] = {"sticky_actions": 0.0}
+    frame_stack, game_bytes = 4, 2**21
+
+    def ours_for(self, foreign: str) -> str | None:
+        if not (match := _ALE_ID.fullmatch(foreign)):
+            return None
+        sticky = "" if match["v"] == "4" else " env_args.sticky_actions=0.25"  # as ALE's v0 and v5 have
+        return next(
+            (env + sticky for env in self.envs if squash(env) == squash("atari" + match["game"])), None
         )
-        self._resizing = (self._older, self._newer, *_areas(height), *_areas(width), *scratch, self._frame)
-        self._resize = kernel(_pool_and_resize, *self._resizing)
-        self._lives = 0
 
-    def reset(self) -> np.ndarray:
-        ale = self._ale
-        while True:
-            ale.reset_game()
-            for _ in range(self._random.randint(1, MOST_NOOPS)):
-                ale.act(ale_py.Action.NOOP)
-            ale.getScreenGrayscale(self._older)
-            ale.getScreenGrayscale(self._newer)
-            if ale_py.Action.FIRE in self._actions:
-                self._repeat(1)
-                self._repeat(2)
-            if not ale.game_over():
-                break
-        self._lives, self.life_lost = ale.lives(), False
-        self._resize(*self._resizing)
-        return self._frame
+    def observation_bytes(self, task: Task) -> int:
+        return 4 * 84 * 84
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool]:
-        reward = self._repeat(action)
-        self._resize(*self._resizing)
-        lives = self._ale.lives()
-        self.life_lost = 0 < lives < self._lives  # some games run on a little after the last
-        self._lives = lives
-        return self._frame, float(reward), self._ale.game_over()
+    def games(self, task: Task, seeds: Sequence[int], any_image: bool) -> Games:
+        from streamrl.envs.ale import Atari
+        from streamrl.envs.game import Games
 
-    def state(self) -> dict[str, Any]:
-        emulator = self._ale.cloneState(include_rng=True).__getstate__()
-        return {"emulator": emulator, "random": self._random.getstate(), "lives": self._lives}
+        return Games(partial(Atari, task.game, sticky=self.probability(task, "sticky_actions")), seeds)
 
-    def restore(self, state: dict[str, Any]) -> None:
-        emulator = ale_py.ALEState.__new__(ale_py.ALEState)
-        emulator.__setstate__(state["emulator"])
-        self._ale.restoreState(emulator)
-        self._random.setstate(state["random"])
-        self._lives = state["lives"]
+    def pool(self, task: Task, seeds: Sequence[int], threads: int) -> Pool:
+        from streamrl.envs.pooled_envpool import AtariPool
 
-    def _repeat(self, action: int) -> int:
-        """Keeps the last two screens. Once the game is over, ALE's `act` does nothing."""
-        ale, move = self._ale, self._actions[action]
-        reward = 0
-        for _ in range(FRAME_SKIP - 1):
-            reward += ale.act(move)
-        ale.getScreenGrayscale(self._older)
-        reward += ale.act(move)
-        ale.getScreenGrayscale(self._newer)
-        return reward
-
-
-def _areas(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each of SIDE equal spans of `size` pixels: the pixels that it covers, and its share of each."""
-    edges = np.linspace(0, size, SIDE + 1)
-    pixels = np.floor(edges[:-1, None]) + np.arange(_TAPS)
-    overlap = np.minimum(pixels + 1, edges[1:, None]) - np.maximum(pixels, edges[:-1, None])
-    return np.minimum(pixels, size - 1).astype(np.uint64), (overlap.clip(0) * SIDE / size).astype(np.float32)
-
-
-def _pool_and_resize(
-    older: np.ndarray,
-    newer: np.ndarray,
-    rows: np.ndarray,
-    row_shares: np.ndarray,
-    columns: np.ndarray,
-    column_shares: np.ndarray,
-    pooled: np.ndarray,
-    transposed: np.ndarray,
-    line: np.ndarray,
-    frame: np.ndarray,
-) -> None:
-    height, width = older.shape
-    for y in range(height):
-        for x in range(width):
-            pooled[y, x] = max(older[y, x], newer[y, x])
-    for y in range(SIDE):
-        (y0, y1, y2, y3), (a, b, c, d) = _taps(rows, y), _taps(row_shares, y)
-        for x in range(width):
-            line[x] = a * pooled[y0, x] + b * pooled[y1, x] + c * pooled[y2, x] + d * pooled[y3, x]
-        for x in range(width):
-            transposed[x, y] = line[x]
-    for x in range(SIDE):
-        (x0, x1, x2, x3), (a, b, c, d) = _taps(columns, x), _taps(column_shares, x)
-        for y in range(SIDE):
-            grey = (
-                a * transposed[x0, y] + b * transposed[x1, y] + c * transposed[x2, y] + d * transposed[x3, y]
-            )
-            line[y] = np.rint(grey)
-        for y in range(SIDE):
-            frame[y, x, 0] = np.int32(line[y])
-
-
-def _taps(table: np.ndarray, i: int) -> tuple:
-    return table[i, 0], table[i, 1], table[i, 2], table[i, 3]
+        name = f"{self.game_title(task.env)}-v5"
+        return AtariPool(task, name, seeds, threads, self.probability(task, "sticky_actions"))

@@ -1,83 +1,46 @@
-"""The five games of the `minatar` package, with its default sticky actions and ramping."""
+"""The five games of the `minatar` package."""
 
-import runpy
-from functools import cache
-from importlib.metadata import version
-from importlib.util import find_spec
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
+from streamrl.envs.family import Family, squash
+from streamrl.envs.task import Task
 
-from streamrl.envs.game import Game
+if TYPE_CHECKING:
+    from streamrl.envs.game import Games
 
-STICKY_ACTIONS = 0.1
-
-
-class MinAtar(Game):
-    def __init__(self, env: str, seed: int) -> None:
-        self._game = _rules(env.partition("/")[2])(ramping=True)
-        self._random = self._game.random = np.random.RandomState(divmod(seed, 2**32))
-        self._actions, self._last_action = self._game.minimal_action_set(), 0
-        height, width, channels = self._game.state_shape()
-        self.shape, self.num_actions = (channels, height, width), len(self._actions)
-        self.protocol = {"library": "minatar", "version": _version(), "sticky_actions": STICKY_ACTIONS}
-
-    def reset(self) -> np.ndarray:
-        self._game.reset()
-        return self._game.state()
-
-    def step(self, action: int) -> tuple[np.ndarray, float, bool]:
-        if self._random.random_sample() >= STICKY_ACTIONS:
-            self._last_action = self._actions[action]
-        reward, over = self._game.act(self._last_action)
-        return self._game.state(), float(reward), over
-
-    def state(self) -> dict[str, Any]:
-        game = {name: _plain(value) for name, value in vars(self._game).items() if name != "random"}
-        random = [_plain(part) for part in self._random.get_state()]
-        return {"game": game, "random": tuple(random), "last_action": self._last_action}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        for name, value in state["game"].items():
-            is_array = isinstance(getattr(self._game, name, None), np.ndarray)
-            setattr(self._game, name, np.array(value) if is_array else _plain(value))
-        self._random.set_state(state["random"])
-        self._last_action = state["last_action"]
+# A uniformly random policy (measured), and replay DQN at 5M steps (Young and Tian, 2019).
+_SCORES = {
+    "minatar/asterix": (0.48, 17.0),
+    "minatar/breakout": (0.38, 10.0),
+    "minatar/freeway": (0.36, 50.0),
+    "minatar/seaquest": (0.09, 20.0),
+    "minatar/space_invaders": (4.1, 44.0),
+}
 
 
-@cache
-def _rules(game: str) -> Any:
-    """The game's file alone: `import minatar` would load matplotlib and seaborn into each worker."""
-    package: Any = find_spec("minatar")
-    rules = runpy.run_path(str(Path(package.origin).parent / "environments" / f"{game}.py"))["Env"]
-    # On 10x10 maps, NumPy's own `roll` and `sum` spend most of SpaceInvaders' step on their arguments.
-    rules.act.__globals__["np"] = SimpleNamespace(
-        **vars(np) | {"random": np.random, "roll": _roll, "sum": _sum}
-    )
-    return rules
+class MinAtarFamily(Family):
+    name, title = "minatar", "MinAtar"
+    envs = tuple(_SCORES)
+    suites: ClassVar[Mapping[str, tuple[str, ...]]] = {"minatar": envs}
+    reference_scores = _SCORES
+    scale, scale_meaning = "DQN-normalised", "0 is a random policy, and 1 is replay DQN after 5M steps"
+    probabilities: ClassVar[Mapping[str, float]] = {"sticky_actions": 0.1}
+    game_bytes = 2**14
 
+    def ours_for(self, foreign: str) -> str | None:
+        """MinAtar's own ids are `MinAtar/Breakout-v1`, and gymnax's are `Breakout-MinAtar`."""
+        game = re.fullmatch(r"minatar/(\w+?)(?:-v\d)?|(\w+)-minatar", foreign, re.I)
+        wanted = game and squash("minatar" + (game[1] or game[2]))
+        return next((env for env in self.envs if squash(env) == wanted), None)
 
-def _roll(grid: np.ndarray, shift: int, axis: int) -> np.ndarray:
-    return grid.take(_rolled(grid.shape[axis], shift), axis)
+    def observation_bytes(self, task: Task) -> int:
+        return 1000
 
+    def games(self, task: Task, seeds: Sequence[int], any_image: bool) -> Games:
+        from streamrl.envs.game import Games
+        from streamrl.envs.minatar_game import MinAtar
 
-@cache
-def _rolled(size: int, shift: int) -> np.ndarray:
-    return np.roll(np.arange(size), shift)
-
-
-def _sum(values: np.ndarray) -> Any:
-    return np.add.reduce(values, None)
-
-
-@cache
-def _version() -> str:
-    return version("minatar")
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        return Games(partial(MinAtar, task.game, sticky=self.probability(task, "sticky_actions")), seeds)

@@ -1,14 +1,31 @@
 """Running normalisation of observations and rewards, as in Elsayed et al. (2024)."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TypedDict
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 
+from streamrl.errors import BadInput
 from streamrl.jit import kernel
 
 _EPS = 1e-8
+
+
+class Moments(TypedDict):
+    """The float64 bytes of each element's mean, and of its sum of squared deviations; or those as arrays."""
+
+    count: int
+    mean: bytes | ArrayLike
+    squares: bytes | ArrayLike
+
+
+class RewardMoments(TypedDict):
+    count: int
+    trace: float
+    mean: float
+    squares: float
 
 
 class ObservationNormaliser:
@@ -17,22 +34,30 @@ class ObservationNormaliser:
     def __init__(self, shape: tuple[int, ...], enabled: bool = True) -> None:
         self._shape, self._enabled, self._count = shape, enabled, 0
         self._memory = np.zeros((3, math.prod(shape)))  # the mean, the sum of squared deviations, the frame
-        self._kernel: Any = None
+        self._kernel: Callable[..., None] | None = None
 
     def __call__(self, frame: np.ndarray, out: np.ndarray) -> None:
-        """`frame` has its channels last. The float32 vector `out` gets them first."""
+        """`frame` has its channels last. The float32 vector `out` gets them first, at its start."""
         if self._kernel is None:
             self._kernel = kernel(_standardise, frame, self._memory, 0, out)
         self._count += self._enabled
         self._kernel(frame, self._memory, self._count, out)
 
-    def state(self) -> dict[str, Any]:
-        mean, squares = (torch.tensor(row).view(self._shape) for row in self._memory[:2])
-        return {"count": self._count, "mean": mean, "squares": squares}
+    def state(self) -> Moments:
+        return {"count": self._count, "mean": self._memory[0].tobytes(), "squares": self._memory[1].tobytes()}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def arrays(self) -> tuple[int, np.ndarray, np.ndarray]:
+        """The count, and copies of the means and the sums of squared deviations, in the frame's shape."""
+        mean, squares = self._memory[:2].reshape(2, *self._shape).copy()
+        return self._count, mean, squares
+
+    def restore(self, state: Moments) -> None:
         self._count = state["count"]
-        self._memory[:2] = [state[name].numpy().ravel() for name in ("mean", "squares")]
+        for row, saved in enumerate((state["mean"], state["squares"])):
+            values = np.frombuffer(saved) if isinstance(saved, bytes) else np.asarray(saved).ravel()
+            if len(values) != self._memory.shape[1]:
+                raise BadInput(f"the normaliser is for {len(values)} numbers, not for shape {self._shape}")
+            self._memory[row] = values
 
 
 def _standardise(frame: np.ndarray, memory: np.ndarray, count: int, out: np.ndarray) -> None:
@@ -73,9 +98,9 @@ class RewardScaler:
     def end_episode(self) -> None:
         self._trace = 0.0
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> RewardMoments:
         return {"count": self._count, "trace": self._trace, "mean": self._mean, "squares": self._squares}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: RewardMoments) -> None:
         self._count, self._trace = state["count"], state["trace"]
         self._mean, self._squares = state["mean"], state["squares"]

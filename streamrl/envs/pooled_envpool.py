@@ -1,15 +1,18 @@
 """Atari and Craftax-Classic, through envpool."""
 
+import copy
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import ale_py
 import envpool
 import numpy as np
 from ale_py import roms
 
-from streamrl.envs.games import CRAFTAX_ACHIEVEMENTS, title
-from streamrl.envs.pooled import Played, Pool
+from streamrl.envs.actions import Actions
+from streamrl.envs.craftax import CRAFTAX_ACHIEVEMENTS
+from streamrl.envs.pooled import Played, Pool, PoolState
+from streamrl.envs.task import Task
 
 # Every option is given, since envpool's "v5" is not ALE's. Lives and clipping are left to `Pool`: envpool's
 # own `episodic_life` plays no-ops whose rewards, and even whose game-over, it never reports.
@@ -18,7 +21,6 @@ _ATARI = {
     "stack_num": 4,
     "noop_max": 30,
     "use_fire_reset": True,
-    "repeat_action_probability": 0.0,
     "full_action_space": False,
     "img_height": 84,
     "img_width": 84,
@@ -31,38 +33,55 @@ _ATARI = {
 
 
 class _EnvPool(Pool):
-    def __init__(
-        self, task: str, seeds: list[int], max_episode_steps: int, threads: int, **options: Any
-    ) -> None:
-        self._envs = envpool.make_gymnasium(
-            task,
-            num_envs=len(seeds),
-            seed=seeds,
-            num_threads=min(threads, len(seeds)),  # by default it counts the node's cores, not the trial's
-            max_episode_steps=max_episode_steps,
-            **options,
-        )
-        self.num_actions = int(self._envs.action_space.n)
+    """envpool can't save its games."""
+
+    def __init__(self, task: Task, name: str, seeds: Sequence[int], threads: int, **options: object) -> None:
+        self._name, self._threads = name, threads
+        self._options = options | {"max_episode_steps": task.max_episode_steps, "render_mode": "rgb_array"}
+        self._start(seeds)
+        self.actions = Actions(int(self._envs.action_space.n))
         self.protocol = {
             "library": "envpool",
             "version": envpool.__version__,
-            "max_episode_steps": max_episode_steps,
+            "max_episode_steps": task.max_episode_steps,
         }
-        super().__init__(len(seeds))
+
+    def for_evaluation(self, seed: int) -> Pool:
+        other = copy.copy(self)
+        other._start([seed])
+        return other
+
+    def render(self) -> np.ndarray:
+        return self._envs.render(env_ids=[0])[0]
 
     def close(self) -> None:
         self._envs.close()
+
+    def _restore(self, state: PoolState, seeds: Sequence[int]) -> bool:
+        self.close()
+        self._start(seeds)
+        return False
+
+    def _start(self, seeds: Sequence[int]) -> None:
+        threads = min(self._threads, len(seeds))  # by default it counts the node's cores, not the trial's
+        self._envs = envpool.make_gymnasium(
+            self._name, num_envs=len(seeds), seed=list(seeds), num_threads=threads, **self._options
+        )
+        super().__init__(len(seeds))
 
 
 class AtariPool(_EnvPool):
     frame_stack = 4
     clips_rewards = True
 
-    def __init__(self, env: str, seeds: list[int], max_episode_steps: int, threads: int) -> None:
+    def __init__(self, task: Task, name: str, seeds: Sequence[int], threads: int, sticky: float) -> None:
+        super().__init__(task, name, seeds, threads, repeat_action_probability=sticky, **_ATARI)
+        self.action_after_lost_life = _fire_or_noop(task.game)
+        self.protocol |= {"sticky_actions": sticky, "life_loss_terminal": True, "clipped_rewards": True}
+
+    def _start(self, seeds: Sequence[int]) -> None:
         self._lives = np.zeros(len(seeds), int)
-        super().__init__(f"{title(env)}-v5", seeds, max_episode_steps, threads, **_ATARI)
-        self.action_after_lost_life = _fire_or_noop(env.partition("/")[2])
-        self.protocol |= {"sticky_actions": 0.0, "life_loss_terminal": True, "clipped_rewards": True}
+        super()._start(seeds)
 
     def _reset(self, envs: np.ndarray) -> np.ndarray:
         obs, info = self._envs.reset(envs)
@@ -90,10 +109,10 @@ def _fire_or_noop(game: str) -> int:
 class CraftaxPool(_EnvPool):
     columns = ("return", "length", "achievements")
 
-    def __init__(self, env: str, seeds: list[int], max_episode_steps: int, threads: int) -> None:
+    def __init__(self, task: Task, name: str, seeds: Sequence[int], threads: int) -> None:
         from envpool.craftax.registration import CRAFTAX_ORACLE_VERSION
 
-        super().__init__("Craftax-Classic-Symbolic-v1", seeds, max_episode_steps, threads)
+        super().__init__(task, name, seeds, threads)
         self.protocol["craftax_version"] = CRAFTAX_ORACLE_VERSION  # its rewards changed in 1.6.0
 
     def _reset(self, envs: np.ndarray) -> np.ndarray:
@@ -104,5 +123,6 @@ class CraftaxPool(_EnvPool):
         return Played(obs, reward, over, timed_out, np.zeros_like(over))
 
     def _game(self, env: int) -> tuple:
-        earned = [self._info[f"Achievements/{name}"][env] > 0 for name in CRAFTAX_ACHIEVEMENTS]
+        row = self._info["env_id"].tolist().index(env)
+        earned = [self._info[f"Achievements/{name}"][row] > 0 for name in CRAFTAX_ACHIEVEMENTS]
         return *super()._game(env), sum(1 << bit for bit, is_earned in enumerate(earned) if is_earned)

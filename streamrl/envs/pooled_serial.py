@@ -1,54 +1,68 @@
-"""MinAtar and Gymnasium environments, stepped one after another."""
+"""A pool of games that are stepped one after another."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from streamrl.envs.game import Game
-from streamrl.envs.pooled import Played, Pool
+from streamrl.envs.game import Action, Games
+from streamrl.envs.pooled import Played, Pool, PoolState
 
 
 class SerialPool(Pool):
-    """Observations are of type `dtype`, with channels first."""
+    """Observations have their channels first."""
 
-    def __init__(self, games: Sequence[Game], dtype: type, max_episode_steps: int) -> None:
-        self._games, self._dtype, self._max_episode_steps = games, dtype, max_episode_steps
-        self.num_actions = games[0].num_actions
-        self.protocol = games[0].protocol | {"max_episode_steps": max_episode_steps}
-        super().__init__(len(games))
+    action_after_lost_life = None
 
-    def state(self) -> dict[str, Any]:
-        if not self._games[0].can_save:
-            return {}
-        return {
-            "games": [game.state() for game in self._games],
-            "obs": self.obs.tobytes(),
-            "returns": self._returns.tolist(),
-            "lengths": self._lengths.tolist(),
-        }
+    def __init__(self, games: Games, max_episode_steps: int) -> None:
+        self._games, self._longest = games, max_episode_steps
+        self.actions = games.members[0].actions
+        self.protocol = games.members[0].protocol | {"max_episode_steps": max_episode_steps}
+        super().__init__(len(games.members))
 
-    def restore(self, state: dict[str, Any]) -> None:
-        for game, saved in zip(self._games, state["games"], strict=True):
-            game.restore(saved)
-        self.obs[:] = np.frombuffer(state["obs"], self._dtype).reshape(self.obs.shape)
-        self._returns[:], self._lengths[:] = state["returns"], state["lengths"]
+    def random_actions(self, rng: np.random.Generator) -> np.ndarray:
+        return np.array([game.random_action(rng) for game in self._games.members])
+
+    def observe(self, raw: object) -> np.ndarray:
+        return self._observations([self._games.members[0].frame_of(raw)])[0]
+
+    def to_env(self, action: Action) -> Action:
+        return self._games.members[0].to_env(action)
+
+    def for_evaluation(self, seed: int) -> Pool:
+        return SerialPool(self._games.for_evaluation(seed), self._longest)
+
+    def render(self) -> np.ndarray:
+        return self._games.members[0].render()
+
+    def state(self) -> PoolState:
+        return super().state() | {"games": self._games.state(), "obs": self.obs.tobytes()}
 
     def close(self) -> None:
-        for game in self._games:
-            game.close()
+        self._games.close()
+
+    def _restore(self, state: PoolState, seeds: Sequence[int]) -> bool:
+        if not self._games.restore(state.get("games", [{}]), seeds):
+            return super()._restore(state, seeds)
+        game = self._games.members[0]
+        self.obs = np.frombuffer(state["obs"], game.dtype).reshape(-1, *game.shape).copy()
+        return True
 
     def _reset(self, envs: np.ndarray) -> np.ndarray:
-        return self._observations([self._games[env].reset() for env in envs.tolist()])
+        return self._observations([self._games.members[env].reset() for env in envs.tolist()])
 
     def _play(self, actions: np.ndarray, envs: np.ndarray) -> Played:
-        games = [self._games[env] for env in envs.tolist()]
-        steps = [game.step(action) for game, action in zip(games, actions.tolist(), strict=True)]
-        frames, reward, over = zip(*steps, strict=True)
-        timed_out = (self._lengths[envs] + 1 >= self._max_episode_steps) | [game.timed_out for game in games]
-        life_lost = np.zeros(len(envs), bool)
-        return Played(self._observations(frames), np.array(reward), np.array(over), timed_out, life_lost)
+        games, lengths, frames, rows = self._games.members, self._lengths.tolist(), [], []
+        for env, action in zip(envs.tolist(), actions if actions.ndim > 1 else actions.tolist(), strict=True):
+            game = games[env]
+            frame, reward, over = game.step(action)
+            frames.append(frame)
+            raw = reward if game.raw_reward is None else game.raw_reward
+            rows += reward, raw, over, game.timed_out or lengths[env] + 1 >= self._longest, game.life_lost
+        table = np.array(rows).reshape(-1, 5).T
+        flags = table[2:].astype(bool, order="C")
+        return Played(self._observations(frames), table[0], flags[0], flags[1], flags[2], table[1])
 
     def _observations(self, frames: Sequence[np.ndarray]) -> np.ndarray:
-        channels_first: np.ndarray = np.array(frames).transpose(0, 3, 1, 2).astype(self._dtype, order="C")
-        return channels_first.reshape(len(frames), *self._games[0].shape)
+        game = self._games.members[0]
+        channels_first = np.array(frames).transpose(0, 3, 1, 2).astype(game.dtype, order="C")
+        return channels_first.reshape(len(frames), *game.shape)

@@ -1,0 +1,1 @@
+"""Gymnasium environments as researchers write them: made, observed, scored, saved and copied."""

@@ -1,0 +1,132 @@
+"""One Gymnasium environment as a game."""
+
+import math
+import os
+import sys
+from collections.abc import Callable
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces, wrappers
+
+from streamrl.envs.actions import Actions
+from streamrl.envs.game import Action, Game
+from streamrl.envs.gymnasium.layout import Layout
+from streamrl.envs.gymnasium.making import layers
+from streamrl.envs.gymnasium.scoring import RawRewards, raw_rewards
+from streamrl.envs.gymnasium.shared import SharedState
+from streamrl.errors import BadInput
+
+
+class GymGame(Game):
+    seed: int | None = None  # for the next reset
+    before_reset: Callable[[], None] | None = None
+
+    def __init__(
+        self, name: str, env: gymnasium.Env, actions: Actions, layout: Layout, shared: SharedState
+    ) -> None:
+        self._name, self.actions, self._shared = name, actions, shared
+        self._begun: np.ndarray | None = None
+        self.take(env)
+        self.lay_out(layout)
+        # A TimeLimit's public `spec` is None around an environment that isn't registered.
+        limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
+        self.time_limit = min(limits, default=None)
+
+    def take(self, env: gymnasium.Env) -> None:
+        self.env, self._raw, self._begun = env, raw_rewards(env), None
+        space = env.action_space
+        self._box = space if isinstance(space, spaces.Box) else None
+        self._first_action = int(space.start) if isinstance(space, spaces.Discrete) else 0
+
+    def lay_out(self, layout: Layout) -> None:
+        self._layout, self.shape, self.dtype = layout, layout.shape, layout.dtype
+        self._frame_shape = (1, math.prod(layout.shape), 1)
+        self._zeros = np.zeros(self._frame_shape[1]) if layout.frame_dtype == np.float64 else None
+
+    def reset(self) -> np.ndarray:
+        self._shared.enter()
+        if self.before_reset:
+            self.before_reset()
+        if self._begun is not None:
+            frame, self._begun = self._begun, None
+            return frame
+        seed, self.seed = self.seed, None
+        if self._raw and self._raw.has_lives and not self._raw.ended:  # or only the next life would begin
+            self._raw.reset(seed=seed)
+        return self._frame(self.env.reset(seed=seed)[0])
+
+    def step(self, action: Action) -> tuple[np.ndarray, float, bool]:
+        if SharedState.active is not self._shared:
+            self._shared.enter()
+        obs, reward, terminated, truncated, _ = self.env.step(self.to_env(action))
+        reward, frame, over = float(reward), self._frame(obs), bool(terminated)
+        if not math.isfinite(reward):
+            raise BadInput(f"{self._name} gave the reward {reward}")
+        self.timed_out = bool(truncated)
+        if self._raw:
+            self.raw_reward, self.life_lost = self._raw.take(), False
+            if over and self._raw.marks_games and not (self._raw.ended or truncated):
+                return self._next_life(self._raw, frame, reward)
+        return frame, reward, over
+
+    def to_env(self, action: Action) -> Action:
+        if (box := self._box) is None:
+            return self._first_action + action
+        return np.minimum(np.maximum(np.asarray(action, box.dtype).reshape(box.shape), box.low), box.high)
+
+    def random_action(self, rng: np.random.Generator) -> Action:
+        if (box := self._box) is None:
+            return super().random_action(rng)
+        bounded = box.bounded_below & box.bounded_above
+        uniform = rng.uniform(np.where(bounded, box.low, 0), np.where(bounded, box.high, 0))
+        return np.where(bounded, uniform, rng.standard_normal(box.shape)).ravel()
+
+    def frame_of(self, obs: object) -> np.ndarray:
+        """Takes the environment's own observation, or an image with its channels moved first."""
+        space = self.env.observation_space
+        if isinstance(obs, np.ndarray) and obs.shape == self.shape != space.shape and len(self.shape) == 3:
+            return self._layout.from_channels_first(obs).reshape(self._frame_shape)
+        if isinstance(space, spaces.Box) and np.shape(obs) != space.shape:  # type: ignore[arg-type]
+            raise BadInput(f"an observation must have shape {space.shape}, not {np.shape(obs)}")  # type: ignore[arg-type]
+        return self._frame(obs)
+
+    def render(self) -> np.ndarray:
+        self._shared.enter()
+        inner = self.env.unwrapped
+        if sys.platform == "linux":
+            os.environ.setdefault("MUJOCO_GL", "egl")  # which needs no display
+        mode, inner.render_mode = inner.render_mode, "rgb_array"
+        try:
+            picture = self.env.render()
+        except NotImplementedError:
+            picture = None
+        except (gymnasium.error.Error, ImportError) as error:
+            raise BadInput(f"can't render {self._name}: {error}") from None
+        finally:
+            inner.render_mode = mode
+        if not isinstance(picture, np.ndarray) or picture.shape[2:] != (3,):
+            raise BadInput(f"{self._name} has no picture: its render() must give an RGB array")
+        return np.array(
+            picture if picture.dtype.kind != "f" or picture.max() > 1 else picture * 255, np.uint8
+        )
+
+    def _next_life(self, raw: RawRewards, last: np.ndarray, reward: float) -> tuple[np.ndarray, float, bool]:
+        """A wrapper ended the episode. Only its reset shows whether the game goes on."""
+        resets = raw.resets
+        frame = self._frame(self.env.reset()[0])
+        if raw.resets != resets:
+            self._begun = frame
+            return last, reward, True
+        self.life_lost = raw.has_lives = True
+        return frame, reward, False
+
+    def _frame(self, obs: object) -> np.ndarray:
+        try:
+            flat = self._layout.flat(obs)
+            if self._zeros is None or flat.dot(self._zeros) == 0:  # the quickest test for NaN and infinity
+                return flat.reshape(self._frame_shape)
+        except ValueError, LookupError, TypeError:
+            pass
+        space = self.env.observation_space
+        raise BadInput(f"{self._name} gave an observation that is not finite, or not in {space}")

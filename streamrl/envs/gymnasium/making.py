@@ -1,0 +1,68 @@
+"""What a `gym/` name stands for: a registered Gymnasium environment, or a user's own."""
+
+import importlib
+from collections.abc import Callable
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+
+from streamrl import user_code
+from streamrl.envs.family import squash
+from streamrl.envs.task import Task
+from streamrl.errors import BadInput, unknown
+
+
+def registered_spelling(env: str) -> str:
+    """`gym/cartpole-v1` as Gymnasium spells it, so that case and underscores don't matter here either."""
+    name = env.removeprefix("gym/")
+    if name in gymnasium.registry:
+        return env
+    return next((f"gym/{known}" for known in gymnasium.registry if squash(known) == squash(name)), env)
+
+
+def creator(task: Task) -> Callable[..., object] | None:
+    """The class or function behind the name. If there is none, `make` says why."""
+    if user_code.is_reference(task.env):
+        return user_code.load(task.env)
+    module, _, name = task.game.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+        entry = gymnasium.spec(name).entry_point
+        return load_env_creator(entry) if isinstance(entry, str) else entry
+    except gymnasium.error.Error, ImportError:
+        return None
+
+
+def make(task: Task) -> gymnasium.Env:
+    arguments: dict = dict(task.args)
+    try:
+        if user_code.is_reference(task.env):
+            made = user_code.load(task.env)(**arguments)
+        else:
+            made = gymnasium.make(task.game, **{"disable_env_checker": True} | arguments)
+    except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound) as error:
+        raise _unregistered(task.game) from error
+    except (gymnasium.error.Error, ImportError) as error:
+        extra = " Install streamrl[mujoco]." if "mujoco" in str(error).lower() else ""
+        raise BadInput(f"can't make {task.env}: {error}{extra}") from None
+    except (TypeError, ValueError, LookupError, AssertionError) as error:
+        if not arguments:
+            raise
+        given = " ".join(f"env_args.{key}={value}" for key, value in arguments.items())
+        raise BadInput(f"can't make {task.env.partition('@')[0]} with {given}: {error!r}") from error
+    if not isinstance(made, gymnasium.Env):
+        raise BadInput(f"{task.env} must give a gymnasium.Env, not {type(made).__name__}")
+    return made
+
+
+def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """The outermost wrapper first, and the environment itself last."""
+    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def _unregistered(name: str) -> BadInput:
+    bare = name.rpartition(":")[2]
+    alike = [known for known in gymnasium.registry if squash(known)[:4] == squash(bare)[:4]]
+    advice = "" if ":" in name else f" If a package registers it as it is imported, write gym/PACKAGE:{name}"
+    return BadInput(f"{unknown('Gymnasium environment', bare, alike)}{advice}")
