@@ -102,7 +102,7 @@ def _run_missing(
     with connected(args.address) as temp:
         from streamrl.sweep.runner import run_queue
 
-        packing = Packing(live_nodes(), args.trials_per_gpu, args.cores_per_gpu_trial)
+        packing = Packing(list(live_nodes().values()), args.trials_per_gpu, args.cores_per_gpu_trial)
         jobs = [
             Job(spec, packing.request(spec.config), r.checkpoint_step) for spec, r in cells if not r.finished
         ]

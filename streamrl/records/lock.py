@@ -3,10 +3,12 @@
 Each would-be writer makes a file of its own, `locks/TRIAL.NODE.TOKEN`, and goes ahead only if it then
 sees no other live one. On the holder's node, the kernel knows at once whether it is alive. Other nodes go
 by its heartbeat, because a shared file system may not pass locks on, or may keep a dead node's for ever.
+(filelock's lease won't do: a peer must watch one for its whole term to call it dead, and `status` can't.)
 """
 
 import fcntl
 import hashlib
+import math
 import os
 import random
 import secrets
@@ -16,6 +18,9 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+from streamrl.errors import BadInput
+from streamrl.records.files import retrying_stale
 
 HEARTBEAT_SECONDS = 10
 LEASE_SECONDS = 90  # longer than the minute for which NFS may cache a file's times
@@ -29,11 +34,10 @@ class TrialLock:
     def __init__(self, locks: Path, trial_id: str) -> None:
         locks.mkdir(exist_ok=True)
         for _ in range(4):  # two that arrive together both step back, so try again
-            self._path = locks / f"{trial_id}.{_node()}.{secrets.token_hex(4)}"
-            self._file = self._path.open("xb")
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-            others = [path for path in _files(locks, trial_id) if path != self._path]
-            if not any(map(_alive, others)) and self._path.exists():
+            self.path = locks / f"{trial_id}.{_node()}.{secrets.token_hex(4)}"
+            self._lock_own_file()
+            others = [path for path in _files(locks, trial_id) if path != self.path]
+            if not any(map(_last_beat, others)) and self.path.exists():
                 break
             self._remove()
             time.sleep(random.SystemRandom().uniform(0, 0.05))
@@ -44,47 +48,86 @@ class TrialLock:
         self._released = threading.Event()
         threading.Thread(target=self._beat, daemon=True).start()
 
+    @retrying_stale
     def check(self) -> None:
         """Raises if another node took the trial over while this process was suspended or cut off."""
         try:
-            os.utime(self._path)
+            os.utime(self.path)
         except FileNotFoundError:
-            raise Busy(f"the lock {self._path} was taken over or moved") from None
+            raise Busy(f"the lock {self.path} was taken over or moved") from None
 
     def release(self) -> None:
         self._released.set()
         self._remove()
 
+    def _lock_own_file(self) -> None:
+        self._file = self.path.open("xb")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+        except OSError as error:
+            self._remove()
+            raise BadInput(
+                f"the file system of {self.path.parents[1]} refuses file locks (flock: {error.strerror}). "
+                "Use a folder on another one, or have it mounted with the option `flock` or `localflock`."
+            ) from error
+
     def _remove(self) -> None:
         self._file.close()
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):  # the next write's check reports it
-                os.utime(self._path)
+                os.utime(self.path)
 
 
 def held(locks: Path, trial_id: str | None) -> set[str]:
     """The ids of the trials that a live process is writing."""
-    return {path.name.partition(".")[0] for path in _files(locks, trial_id) if _alive(path)}
+    return set(last_beats(locks, trial_id))
 
 
+def last_beats(locks: Path, trial_id: str | None = None) -> dict[str, float]:
+    """When each live lock last beat, by trial. It is infinity for a holder that is known to be alive."""
+    return {_trial(path): beat for path in _files(locks, trial_id) if (beat := _last_beat(path))}
+
+
+def clear_dead(locks: Path, trial_id: str) -> None:
+    """On a dead holder's own node, this spares the other nodes the wait for its lease."""
+    for path in _files(locks, trial_id):
+        if not _last_beat(path):
+            path.unlink(missing_ok=True)
+
+
+def _trial(path: Path) -> str:
+    return path.name.partition(".")[0]
+
+
+@retrying_stale
 def _files(locks: Path, trial_id: str | None) -> list[Path]:
-    return [path for path in locks.glob("[!.]*") if trial_id in (None, path.name.partition(".")[0])]
+    try:
+        names = os.listdir(locks)  # `glob` would take any error for an empty folder
+    except FileNotFoundError:
+        return []
+    return [locks / name for name in names if name[0] != "." and trial_id in (None, name.partition(".")[0])]
 
 
-def _alive(path: Path) -> bool:
+@retrying_stale
+def _last_beat(path: Path) -> float | None:
+    """None if the holder is dead."""
     try:
         with path.open("rb") as file:  # opening makes NFS fetch fresh times
-            if f".{_node()}." not in path.name:
-                return time.time() - os.fstat(file.fileno()).st_mtime < LEASE_SECONDS
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+            if f".{_node()}." in path.name:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return math.inf
+                except OSError:  # nothing on this node can lock it, so nothing holds it
+                    pass
+                return None
+            beat = os.fstat(file.fileno()).st_mtime
     except FileNotFoundError:
-        pass
-    return False
+        return None
+    return beat if time.time() - beat < LEASE_SECONDS else None
 
 
 @cache

@@ -2,19 +2,21 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from streamrl.errors import BadInput, unknown
 from streamrl.records import tables
-from streamrl.records.files import read_json
+from streamrl.records.files import read_json, retrying_stale
 from streamrl.settings import Config
 
 if TYPE_CHECKING:
     import pandas
 
-STATES = ("done", "diverged", "failed", "running", "interrupted", "pending")
+STATES = ("done", "diverged", "pruned", "failed", "running", "interrupted", "pending")
 SETTINGS, RECORD = "settings.json", "trial.json"
-MEND = "Run its `train` or `sweep` command again to mend it."
+MEND = "Run its `train` or `sweep` command again to repair it."
+
+type Cause = Literal["error", "crash", "memory", "hang", "killed"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class TrialRecord:
     checkpoint_step: int = 0  # of the last checkpoint, or the end
     steps_per_second: float | None = None
     error: str | None = None
+    cause: Cause | None = None  # of the error, where a sweep has looked into it
+    memory_bytes: int = 0  # what to ask for, once it has run out of memory
+    paused_at: int = 0  # the last rung of halving that it stopped at
     protocol: dict[str, Any] = field(default_factory=dict)
     # One per start or resume: time, host, cpu, step, exact and versions.
     attempts: list[dict[str, Any]] = field(default_factory=list)
@@ -105,6 +110,7 @@ def read_record(path: Path, running: bool) -> TrialRecord | None:
     return TrialRecord(path, **{name: stored[name] for name in _STORED if name in stored})
 
 
+@retrying_stale
 def _resized(path: Path, committed: dict[str, int]) -> str | None:
     for name, size in committed.items():
         try:

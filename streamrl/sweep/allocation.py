@@ -6,6 +6,10 @@ from pathlib import Path
 
 import psutil
 
+OBJECT_STORE_BYTES = 80 << 20  # Ray's least; only small results pass through it
+# For Ray's own processes. A cluster's head also runs the dashboard, the driver and W&B's mirror.
+HEAD_BYTES, WORKER_BYTES = 3 << 30, 1 << 30
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 

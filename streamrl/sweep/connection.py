@@ -1,113 +1,88 @@
-"""Starting a private Ray on loopback, or joining a cluster when told to."""
+"""A driver's connection to Ray: to a private one on loopback, or to a cluster when told to."""
 
 import logging
 import os
 import secrets
 import signal
-import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 from streamrl.errors import BadInput
-from streamrl.sweep.allocation import usable_cores, usable_memory
-from streamrl.sweep.environment import FEW_HEAPS, LOOPBACK, ONE_THREAD, OWN_SIGNALS, QUIET
+from streamrl.sweep.environment import DRIVER, FEW_HEAPS, LOOPBACK, ONE_THREAD, QUIET
+from streamrl.sweep.node import START_SECONDS, Node, deaf_to, ray_node
 from streamrl.sweep.resources import Resources
-from streamrl.trial.signals import STOP_SIGNALS
 
-_OBJECT_STORE_BYTES = 80 << 20  # Ray's least; trials pass it nothing
-_RAY_OWN_BYTES = 1 << 30  # for the driver and Ray's daemons
+
+def in_ray_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
 @contextmanager
 def connected(address: str | None = None) -> Iterator[Path]:
     """Ray is up within the block, which gets a private temporary folder. Enter it before importing Ray."""
-    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # inside `ray job submit`
+    if address is None and in_ray_job():
         address = "auto"
     with ExitStack() as stack:
-        # Not under TMPDIR: Ray's sockets need a short path, on a local disk.
-        scratch = tempfile.TemporaryDirectory(prefix="srl-", dir="/tmp", ignore_cleanup_errors=True)
-        temp = Path(stack.enter_context(scratch))
-        variables = QUIET | ONE_THREAD | FEW_HEAPS | OWN_SIGNALS
+        stack.enter_context(_variables(QUIET | ONE_THREAD | FEW_HEAPS | DRIVER))
         if address is None:
-            variables |= LOOPBACK | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        stack.enter_context(mock.patch.dict(os.environ, variables))
+            token = secrets.token_hex(32)
+            node = stack.enter_context(ray_node(token))
+            exempt = {name: node.environment[name] for name in ("no_proxy", "NO_PROXY")}
+            login = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
+            stack.enter_context(_variables(LOOPBACK | exempt | login))
+            temp = node.temp
+        else:
+            scratch = tempfile.TemporaryDirectory(prefix="srl-", ignore_cleanup_errors=True)
+            temp = Path(stack.enter_context(scratch))
         import ray
 
-        if address is None:
-            stack.enter_context(_reaped(temp))
         stack.callback(ray.shutdown)
-        with _shielded():
-            if address is None:
-                _start_private(temp)
-            else:
-                _join(address)
+        _join(_started(node) if address is None else address)
         yield temp
 
 
-def live_nodes() -> list[Resources]:
+def live_nodes() -> dict[str, Resources]:
+    """By Ray's id for each."""
     import ray
 
-    return [Resources.from_ray(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    return {node["NodeID"]: Resources.from_ray(node["Resources"]) for node in ray.nodes() if node["Alive"]}
 
 
-def _start_private(temp: Path) -> None:
-    import ray
-    from ray._private.node import Node
-
-    # Without a dashboard, Ray's API server only gathers usage statistics, and probes cloud metadata
-    # addresses even when they are off. No option leaves it out, nor the two monitors that go unused.
-    unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-    with mock.patch.multiple(Node, **unused):
-        ray.init(
-            "local",
-            num_cpus=usable_cores(),
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            _memory=max(usable_memory() - _RAY_OWN_BYTES, usable_memory() // 2),
-            _temp_dir=str(temp / "ray"),  # which Ray opens to everyone
-            # Tune's workers have an environment of their own, so those started ahead would never be used.
-            _system_config={"prestart_worker_first_driver": False, "enable_worker_prestart": False},
-        )
+def _started(node: Node) -> str:
+    deadline = time.monotonic() + START_SECONDS
+    while not (address := node.address()):
+        if node.process.poll() is not None or time.monotonic() > deadline:
+            reason = node.last_words().strip().rpartition("\n")[2] or "it gave no reason"
+            raise ConnectionError(f"Ray didn't start: {reason}")
+        time.sleep(0.05)
+    return address
 
 
 def _join(address: str) -> None:
     import ray
 
-    try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise BadInput(f"can't join the Ray cluster at {address}: {error}") from error
+    on_term = signal.getsignal(signal.SIGTERM)
+    with deaf_to([signal.SIGTERM]):
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise BadInput(f"can't join the Ray cluster at {address}: {error}") from error
+        finally:
+            if signal.getsignal(signal.SIGTERM) != on_term:  # Ray's would exit with nothing saved
+                signal.signal(signal.SIGTERM, on_term)
 
 
 @contextmanager
-def _reaped(temp: Path) -> Iterator[None]:
-    """Ray's daemons join the process group of a shell that ends them, and `temp`, once this process is gone.
-
-    After a SIGKILL, Ray's agents would otherwise spend a minute trying to report it.
-    """
-    script = 'trap "" HUP INT TERM USR1; read _; rm -rf -- "$0"; kill -s KILL 0'
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        ["/bin/sh", "-c", script, temp], stdin=subprocess.PIPE, process_group=0, **quiet
-    ) as shell:
-        start = partial(subprocess.Popen, process_group=shell.pid)
-        with mock.patch("ray._private.services.ConsolePopen", start):
-            yield
-
-
-@contextmanager
-def _shielded() -> Iterator[None]:
-    """Ray's daemons inherit blocked stop signals, so one sent to every process of a job spares them."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
     try:
-        with mock.patch("ray._private.utils.set_sigterm_handler"):  # Ray's would exit with nothing saved
-            yield
+        yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)

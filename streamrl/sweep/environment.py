@@ -6,8 +6,16 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "none",
 }
 
-# For a driver: Ray's handler takes TERM for a crash, and aborts 3 s later, while trials may still be saving.
-OWN_SIGNALS = {"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}
+DRIVER = {
+    # Ray's handler takes TERM for a crash, and aborts 3 s later, while trials may still be saving.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+    # A call after the shutdown would start another Ray, with none of these settings.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
+    "TUNE_DISABLE_AUTO_INIT": "1",
+}
+
+# Holds the user's home folder while Ray's head has a stand-in.
+REAL_HOME = "STREAMRL_HOME"
 
 # For a Ray on one machine: it listens on loopback, and looks up no route out.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -17,6 +25,7 @@ TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner at every verbosity
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # users' code finds its relative paths, as it does under `train`
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
     "TUNE_MAX_PENDING_TRIALS_PG": str(10**6),  # the queue offers only trials that fit
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",

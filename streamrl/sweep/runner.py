@@ -155,7 +155,7 @@ def run_queue(
     fit = mock.patch("ray.air._internal.usage.tag_callbacks", lambda callbacks: None)(tuner.fit)
     fitting = _in_background(fit)  # off the main thread, Tune leaves the signals alone
     while True:
-        nodes = live_nodes()
+        nodes = list(live_nodes().values())
         queue.capacity = sum(nodes, Resources())
         if not feed.stopping and (stop() or _stranded(queue.requests, nodes)):
             internal_kv._internal_kv_put(_stop_key(), b"")

@@ -28,7 +28,7 @@ class Trainable(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        request = Packing(live_nodes()).request(_locate(config)[1].config)
+        request = Packing(list(live_nodes().values())).request(_locate(config)[1].config)
         return tune.PlacementGroupFactory([request.to_ray()])
 
     def setup(self, config: dict[str, Any]) -> None:
