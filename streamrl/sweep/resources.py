@@ -69,6 +69,10 @@ class Packing:
         return Resources(10_000 // self.trials_per_gpu / 10_000, memory, cores)
 
 
+def wants_gpu(config: Config) -> bool:
+    return is_batched(config) and config["device"] != "cpu"
+
+
 def placement(config: Config, granted: Resources) -> Config:
     """The settings that hold a trial to what it was granted. With a GPU share, it never runs on the CPU."""
     if not is_batched(config):
