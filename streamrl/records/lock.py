@@ -8,7 +8,6 @@ by its heartbeat, because a shared file system may not pass locks on, or may kee
 
 import fcntl
 import hashlib
-import math
 import os
 import random
 import secrets
@@ -18,6 +17,7 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from streamrl.errors import BadInput
 from streamrl.records.files import retrying_stale
@@ -28,6 +28,11 @@ LEASE_SECONDS = 90  # longer than the minute for which NFS may cache a file's ti
 
 class Busy(Exception):
     """Another live process is writing this trial."""
+
+
+class Beat(NamedTuple):
+    time: float
+    certain: bool  # whether the kernel vouches for its holder
 
 
 class TrialLock:
@@ -86,8 +91,8 @@ def held(locks: Path, trial_id: str | None) -> set[str]:
     return set(last_beats(locks, trial_id))
 
 
-def last_beats(locks: Path, trial_id: str | None = None) -> dict[str, float]:
-    """When each live lock last beat, by trial. It is infinity for a holder that is known to be alive."""
+def last_beats(locks: Path, trial_id: str | None = None) -> dict[str, Beat]:
+    """Of the live locks, by trial."""
     return {_trial(path): beat for path in _files(locks, trial_id) if (beat := _last_beat(path))}
 
 
@@ -105,29 +110,29 @@ def _trial(path: Path) -> str:
 @retrying_stale
 def _files(locks: Path, trial_id: str | None) -> list[Path]:
     try:
-        names = os.listdir(locks)  # `glob` would take any error for an empty folder
+        paths = list(locks.iterdir())  # `glob` would take any error for an empty folder
     except FileNotFoundError:
         return []
-    return [locks / name for name in names if name[0] != "." and trial_id in (None, name.partition(".")[0])]
+    return [path for path in paths if _trial(path) and trial_id in (None, _trial(path))]
 
 
 @retrying_stale
-def _last_beat(path: Path) -> float | None:
+def _last_beat(path: Path) -> Beat | None:
     """None if the holder is dead."""
     try:
         with path.open("rb") as file:  # opening makes NFS fetch fresh times
+            beat = os.fstat(file.fileno()).st_mtime
             if f".{_node()}." in path.name:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    return math.inf
+                    return Beat(beat, certain=True)
                 except OSError:  # nothing on this node can lock it, so nothing holds it
                     pass
                 return None
-            beat = os.fstat(file.fileno()).st_mtime
     except FileNotFoundError:
         return None
-    return beat if time.time() - beat < LEASE_SECONDS else None
+    return Beat(beat, certain=False) if time.time() - beat < LEASE_SECONDS else None
 
 
 @cache

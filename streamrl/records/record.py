@@ -29,6 +29,7 @@ class TrialRecord:
     step: int = 0
     checkpoint_step: int = 0  # of the last checkpoint, or the end
     steps_per_second: float | None = None
+    attempt_seconds: float = 0  # for which the latest attempt has run
     error: str | None = None
     cause: Cause | None = None  # of the error, where a sweep has looked into it
     memory_bytes: int = 0  # what to ask for, once it has run out of memory
