@@ -11,6 +11,7 @@ from streamrl.errors import BadInput
 from streamrl.jit import kernel
 
 _EPS = 1e-8
+CHANNELS = 1  # bound for each kernel, so that the compiler can vectorise the transposition
 
 
 class Moments(TypedDict):
@@ -39,7 +40,7 @@ class ObservationNormaliser:
     def __call__(self, frame: np.ndarray, out: np.ndarray) -> None:
         """`frame` has its channels last. The float32 vector `out` gets them first, at its start."""
         if self._kernel is None:
-            self._kernel = kernel(_standardise, frame, self._memory, 0, out)
+            self._kernel = kernel(_standardise, frame, self._memory, 0, out, CHANNELS=frame.shape[2])
         self._count += self._enabled
         self._kernel(frame, self._memory, self._count, out)
 
@@ -62,12 +63,12 @@ class ObservationNormaliser:
 
 def _standardise(frame: np.ndarray, memory: np.ndarray, count: int, out: np.ndarray) -> None:
     mean, squares, x = memory[0], memory[1], memory[2]
-    pixels, channels = frame.shape[0] * frame.shape[1], frame.shape[2]
-    flat = frame.reshape(pixels * channels)
-    for c in range(channels):
+    pixels = frame.shape[0] * frame.shape[1]
+    flat = frame.reshape(pixels * CHANNELS)
+    for c in range(CHANNELS):
         plane, source = x[c * pixels :], flat[c:]
         for i in range(pixels):
-            plane[i] = source[np.uint64(i * channels)]
+            plane[i] = source[np.uint64(i * CHANNELS)]
     if count == 0:
         for i in range(len(x)):
             out[i] = x[i]

@@ -140,6 +140,7 @@ class Stream:
         self._limit = min(self._longest, game.time_limit or self._longest)
         self._stack_size = game.frame_stack * math.prod(game.shape)
         self._newest = self._stack_size - math.prod(game.shape)
+        self._time = self._stack_size if len(self.shape) == 1 else slice(self._stack_size, None)
         self._frame_is_all = game.frame_stack == 1 and not self._timed
 
     def _push(self, frame: np.ndarray, obs: np.ndarray, next_obs: np.ndarray) -> None:
@@ -148,7 +149,7 @@ class Stream:
             next_obs[:newest] = obs[end - newest : end]
         self._write(frame, next_obs[newest:] if newest else next_obs)
         if self._timed:
-            next_obs[end:] = self.length / self._limit - 0.5
+            next_obs[self._time] = self.length / self._limit - 0.5
 
     def _fill(self, frame: np.ndarray, obs: np.ndarray) -> None:
         self._push(frame, obs, obs)

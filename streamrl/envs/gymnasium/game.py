@@ -17,6 +17,8 @@ from streamrl.envs.gymnasium.scoring import RawRewards, raw_rewards
 from streamrl.envs.gymnasium.shared import SharedState
 from streamrl.errors import BadInput
 
+_BYTES = np.dtype(np.uint8)
+
 
 class GymGame(Game):
     seed: int | None = None  # for the next reset
@@ -42,7 +44,11 @@ class GymGame(Game):
     def lay_out(self, layout: Layout) -> None:
         self._layout, self.shape, self.dtype = layout, layout.shape, layout.dtype
         self._frame_shape = (1, math.prod(layout.shape), 1)
-        self._zeros = np.zeros(self._frame_shape[1]) if layout.frame_dtype == np.float64 else None
+        self._flat = np.zeros(self._frame_shape[1], layout.frame_dtype)
+        self._view = self._flat.reshape(self._frame_shape)
+        space = self.env.observation_space
+        self._is_vector = isinstance(space, spaces.Box) and space.shape == layout.shape == self._flat.shape
+        self._given_dtype = space.dtype
 
     def reset(self) -> np.ndarray:
         self._shared.enter()
@@ -67,13 +73,16 @@ class GymGame(Game):
         if self._raw:
             self.raw_reward, self.life_lost = self._raw.take(), False
             if over and self._raw.marks_games and not (self._raw.ended or truncated):
-                return self._next_life(self._raw, frame, reward)
+                return self._next_life(self._raw, frame.copy(), reward)
         return frame, reward, over
 
     def to_env(self, action: Action) -> Action:
         if (box := self._box) is None:
             return self._first_action + action
-        return np.minimum(np.maximum(np.asarray(action, box.dtype).reshape(box.shape), box.low), box.high)
+        given = np.asarray(action, box.dtype)
+        return np.minimum(
+            np.maximum(given if box.low.ndim == 1 else given.reshape(box.shape), box.low), box.high
+        )
 
     def random_action(self, rng: np.random.Generator) -> Action:
         if (box := self._box) is None:
@@ -89,7 +98,7 @@ class GymGame(Game):
             return self._layout.from_channels_first(obs).reshape(self._frame_shape)
         if isinstance(space, spaces.Box) and np.shape(obs) != space.shape:  # type: ignore[arg-type]
             raise BadInput(f"an observation must have shape {space.shape}, not {np.shape(obs)}")  # type: ignore[arg-type]
-        return self._frame(obs)
+        return self._frame(obs).copy()
 
     def render(self) -> np.ndarray:
         self._shared.enter()
@@ -122,10 +131,16 @@ class GymGame(Game):
         return frame, reward, False
 
     def _frame(self, obs: object) -> np.ndarray:
+        flat = self._flat
         try:
-            flat = self._layout.flat(obs)
-            if self._zeros is None or flat.dot(self._zeros) == 0:  # the quickest test for NaN and infinity
-                return flat.reshape(self._frame_shape)
+            if self._is_vector and (given := np.asarray(obs, self._given_dtype)).shape == self.shape:
+                flat[...] = given
+            else:
+                flat[...] = self._layout.flat(obs).reshape(flat.shape)
+            if self.dtype == _BYTES or math.isfinite(
+                flat.dot(flat) if len(flat) > 32 else sum(flat.tolist())
+            ):
+                return self._view
         except ValueError, LookupError, TypeError:
             pass
         space = self.env.observation_space

@@ -58,10 +58,10 @@ class Layout:
         self._is_box = isinstance(space, spaces.Box)
 
     def flat(self, obs: object) -> np.ndarray:
-        """A new vector of `frame_dtype`."""
+        """A vector of `frame_dtype`."""
         if not self._images:
             given = np.asarray(obs, self._space.dtype) if self._is_box else spaces.flatten(self._space, obs)
-            return np.array(given, np.float64).ravel()
+            return np.asarray(given, np.float64).ravel()
         if self._is_box:
             planes = self._images[0].planes(np.asarray(obs, self._space.dtype))
             return self.from_channels_first(planes).ravel()

@@ -1,15 +1,25 @@
 """What a `gym/` name stands for: a registered Gymnasium environment, or a user's own."""
 
 import importlib
+import sys
+import warnings
 from collections.abc import Callable
 
 import gymnasium
+from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
 
 from streamrl import user_code
 from streamrl.envs.family import squash
 from streamrl.envs.task import Task
 from streamrl.errors import BadInput, unknown
+
+
+class _Discrete(spaces.Discrete):
+    """Gymnasium's own tasks assert that each action is in their space: a fifth of CartPole's step."""
+
+    def contains(self, x: object) -> bool:
+        return (type(x) is int and not self.start and 0 <= x < self.n) or super().contains(x)  # type: ignore[return-value]
 
 
 def registered_spelling(env: str) -> str:
@@ -36,6 +46,8 @@ def creator(task: Task) -> Callable[..., object] | None:
 
 def make(task: Task) -> gymnasium.Env:
     arguments: dict = dict(task.args)
+    if mujoco := sys.modules.get("mujoco"):
+        mujoco.set_mju_user_warning(_warn_of_mujoco)
     try:
         if user_code.is_reference(task.env):
             made = user_code.load(task.env)(**arguments)
@@ -53,12 +65,20 @@ def make(task: Task) -> gymnasium.Env:
         raise BadInput(f"can't make {task.env.partition('@')[0]} with {given}: {error!r}") from error
     if not isinstance(made, gymnasium.Env):
         raise BadInput(f"{task.env} must give a gymnasium.Env, not {type(made).__name__}")
+    inner = made.unwrapped
+    if type(inner).__module__.startswith("gymnasium.") and type(inner.action_space) is spaces.Discrete:
+        inner.action_space.__class__ = _Discrete
     return made
 
 
 def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
     """The outermost wrapper first, and the environment itself last."""
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def _warn_of_mujoco(message: str) -> None:
+    """Left to itself, MuJoCo would append to a file in the current folder."""
+    warnings.warn(f"MuJoCo: {message}", DeprecationWarning if "deprecated" in message else UserWarning, 1)
 
 
 def _unregistered(name: str) -> BadInput:
