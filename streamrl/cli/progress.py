@@ -2,14 +2,20 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-Show = Callable[[int, int, str], None]  # takes the steps taken, the steps left, and a few words
+from streamrl.cli.output import duration
+
+
+class Show(Protocol):
+    def __call__(self, steps: int, left: int, words: str, timed: bool = True) -> None:
+        """`timed` adds the time left at the recent speed, which is right only for steps of one kind."""
 
 
 @contextmanager
@@ -26,7 +32,7 @@ def progress() -> Iterator[Show]:
     began = drawn = logged = time.monotonic()
     samples: deque[tuple[float, int]] = deque()
 
-    def show(steps: int, left: int, words: str) -> None:
+    def show(steps: int, left: int, words: str, timed: bool = True) -> None:
         nonlocal drawn, logged
         now = time.monotonic()
         if now - drawn < 0.4:
@@ -42,7 +48,7 @@ def progress() -> Iterator[Show]:
         then, before = samples[0]
         if steps > before and now - then > 3:
             speed = (steps - before) / (now - then)
-            text += f", {speed:,.0f} steps/s, {duration(max(0, left) / speed)} left"
+            text += f", {speed:,.0f} steps/s" + timed * f", {duration(max(0, left) / speed)} left"
         if console.is_interactive:
             bar.update(task, completed=share, description=text, refresh=True)
         elif now - logged > min(600, 10 + (now - began) / 10):  # ever rarer, for a log that runs for weeks
@@ -54,10 +60,3 @@ def progress() -> Iterator[Show]:
             yield show
     else:
         yield show
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.0f} s"

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from streamrl.sweep.environment import ONE_THREAD
@@ -25,12 +26,13 @@ def run_stoppable(work: Callable[[Stop], int]) -> int:
         say(f"Stopped without a new checkpoint. {RESUME}")
         return 130
     except OSError as error:
-        say(f"streamrl: {error}. Nothing checkpointed is lost; once that is mended, run the same command.")
+        say(f"streamrl: {error}. Nothing checkpointed is lost; once that is put right, run the same command.")
         return 1
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with suppress(OSError):  # the terminal may have been closed
+        print(message, file=sys.stderr, flush=True)
 
 
 def say_version_changes(records: Iterable[TrialRecord]) -> None:

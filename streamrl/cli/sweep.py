@@ -1,150 +1,146 @@
 """`streamrl sweep`: run what a folder lacks of a space."""
 
 import shlex
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+import time
+from argparse import ArgumentParser, Namespace
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from streamrl.cli.output import trials_in_words
+from streamrl.cli.output import duration, trials_in_words
 from streamrl.cli.running import RESUME, Stop, run_stoppable, say, say_version_changes
 from streamrl.errors import BadInput
+from streamrl.sweep import request as requests
+from streamrl.sweep.request import Request
 from streamrl.trial.signals import STOPPED
 
 if TYPE_CHECKING:
-    from streamrl.records import RunFolder, TrialRecord
-    from streamrl.spaces import TrialSpec
+    from streamrl.cli.progress import Show
+    from streamrl.records import RunFolder
+    from streamrl.sweep.agenda import Agenda
     from streamrl.sweep.queue import Queue
+
+_FAILURES_NAMED = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("space", metavar="SPACE", help="a YAML file, or the name of a shipped space")
-    add("overrides", nargs="*", metavar="KEY=VALUE", help="such as seeds=7 steps=1e5 'grid.eps=[0.1,1]'")
-    add("--out", required=True, metavar="DIR", help="the run folder; only what it lacks is run")
-    add("--wandb", metavar="PROJECT", help="mirror the sweep to this W&B project")
-    add("--address", help="join this Ray cluster, and start no private one")
-    add("--trials-per-gpu", type=_count, default=1, metavar="N", help="PPO and DQN trials on each GPU (1)")
-    add(
-        "--cores-per-gpu-trial", type=_count, metavar="N", help="cores for each (an even share of the node's)"
-    )
+    requests.add_arguments(parser)
+    parser.add_argument("--address", help="join this Ray cluster, and start no private one")
 
 
 def run(args: Namespace) -> int:
     return run_stoppable(partial(_run, args))
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= 1000:
-        raise ArgumentTypeError(f"must be a whole number from 1 to 1000, not '{text}'")
-    return int(text)
-
-
 def _run(args: Namespace, stop: Stop) -> int:
-    from streamrl import user_code
     from streamrl.records import RunFolder
-    from streamrl.spaces import load_space
-    from streamrl.trial.preflight import preflight
+    from streamrl.sweep.agenda import Agenda
 
-    folder = RunFolder.preview(args.out)
-    user_code.search(folder.code)
-    space = load_space(args.space, args.overrides)
-    specs = space.trials(folder.defaults)
-    preflight([spec.config for spec in specs])
+    request = Request.of(args)
+    space, specs = request.check()
     with ExitStack() as stack:
-        if args.wandb is not None:
-            from streamrl.tracking.mirror import check_project, mirrored
-
-            check_project(args.wandb)
-        folder = RunFolder.create(args.out)
+        folder = RunFolder.create(request.out)
         new = folder.add(specs)
         folder.keep_space(space)
-        if args.wandb is not None:
-            stack.enter_context(mirrored(folder.path, args.wandb))
-        records = folder.trials(spec.id for spec in specs)
-        states = Counter(record.state for record in records if record.finished)
-        missing = len(specs) - states.total()
-        say(f"{space.name}: {trials_in_words(len(specs))}, {missing:,} to run, in {folder.path}")
-        if missing and not stop():
-            say_version_changes(records)
-            if held := sum(record.state == "running" for record in records):
-                say(f"Waiting for {trials_in_words(held)} that another command is running or has just lost.")
-            try:
-                states += Counter(_run_missing(args, folder, list(zip(specs, records, strict=True)), stop))
-            except BadInput:  # refused once the nodes were known
+        if request.wandb is not None:
+            from streamrl.tracking.mirror import mirrored
+
+            stack.enter_context(mirrored(folder.path, request.wandb))
+        agenda = Agenda(folder, specs, space.halving, request.takes)
+        missing = len(agenda.own) - agenda.outcomes().total()
+        count = trials_in_words(len(agenda.own)) + (f" for a {request.only.upper()}" if request.only else "")
+        say(f"{space.name}: {count}, {missing:,} to run, in {folder.path}")
+        try:
+            is_idle = not missing or (not stop() and _run_missing(request, args.address, agenda, stop))
+        except BadInput:
+            with suppress(OSError):
                 folder.withdraw(new)
-                raise
-
-    if states.total() < len(specs):
-        say(f"Stopped with {_tally(states, len(specs))}. {RESUME}")
-        return STOPPED
-    if missing:  # ranking reads every episode, which is too slow for a command that has nothing to do
-        _print_ranking(folder)
-    say(f"Finished with {_tally(states, len(specs))}.")
-    if not missing:
-        say(f"`streamrl report {shlex.quote(args.out)} --out REPORT` ranks and draws them.")
-    if states["failed"]:
-        status = f"streamrl status {shlex.quote(args.out)}"
-        say(f"`{status}` shows the errors. The same command tries those trials again.")
-    return 1 if states["failed"] else 0
+            raise
+        agenda.publish()
+    return _conclude(agenda, shlex.quote(args.out), is_idle, has_run=bool(missing))
 
 
-def _run_missing(
-    args: Namespace, folder: RunFolder, cells: list[tuple[TrialSpec, TrialRecord]], stop: Stop
-) -> list[str]:
-    """Gives the states of the trials that ended."""
+def _run_missing(request: Request, address: str | None, agenda: Agenda, stop: Stop) -> bool:
+    """Gives whether it went on until nothing was left for it."""
     from streamrl.cli.progress import progress
+    from streamrl.sweep.claims import Claims
     from streamrl.sweep.connection import connected, live_nodes
-    from streamrl.sweep.queue import Job, Queue
+    from streamrl.sweep.queue import Queue
     from streamrl.sweep.resources import Packing, Resources
 
-    with connected(args.address) as temp:
-        from streamrl.sweep.runner import run_queue
+    Claims(agenda.folder.path).check_folder()
+    records = [agenda.records[trial_id] for trial_id in agenda.own]
+    say_version_changes(records)
+    if held := sum(record.state == "running" for record in records):
+        say(f"Another command is running {trials_in_words(held)}, or has just lost them.")
+    with connected(address) as temp:
+        from streamrl.sweep import runner
+        from streamrl.sweep.supervisor import Supervisor
 
-        packing = Packing(list(live_nodes().values()), args.trials_per_gpu, args.cores_per_gpu_trial)
-        jobs = [
-            Job(spec, packing.request(spec.config), r.checkpoint_step) for spec, r in cells if not r.finished
-        ]
-        jobs.sort(key=lambda job: job.checkpoint_step == 0)  # finishing those begun frees their checkpoints
-        queue = Queue(folder, jobs, sum(packing.nodes, Resources()))
-        say(f"Running on {queue.capacity}. Ctrl-C checkpoints and stops.")
-        watch = _Watch(folder, queue, [record for _, record in cells])
+        nodes = live_nodes()
+        packing = Packing(list(nodes.values()), request.trials_per_gpu or 1, request.cores_per_gpu_trial)
+        queue = Queue(agenda, nodes, packing)
+        say(f"Running on {sum(packing.nodes, Resources())}. Ctrl-C checkpoints and stops.")
         with progress() as show:
-            run_queue(queue, folder.path, temp, stop, lambda: show(*watch.look()))
-        watch.look()
-    return [state for _, state, _ in queue.ended]
+            supervisor = Supervisor(queue, stop, request.exit_when_idle, _Display(queue, show))
+            runner.run(supervisor, temp)
+    return supervisor.idle
 
 
-class _Watch:
-    """Follows a sweep by reading only the trials that are running."""
+class _Display:
+    """Shows a sweep's progress, and names the first trials that fail."""
 
-    def __init__(self, folder: RunFolder, queue: Queue, records: list[TrialRecord]) -> None:
-        self._folder, self._queue = folder, queue
-        self._states = Counter(record.state for record in records if record.finished)
-        self._reached = {r.id: r.checkpoint_step for r in records}
-        self._steps = sum(self._reached.values())
-        self._goal = sum(r.step if r.finished else int(r.config["steps"]) for r in records)
-        self._seen = 0
+    def __init__(self, queue: Queue, show: Show) -> None:
+        self._queue, self._show = queue, show
+        self._named: set[str] = set()
+        self._next_time = 0.0
 
-    def look(self) -> tuple[int, int, str]:
-        active, ended = list(self._queue.active), self._queue.ended[self._seen :]
-        self._seen += len(ended)
-        for record in self._folder.trials(active + [spec.id for spec, _, _ in ended]):
-            self._steps += record.step - self._reached[record.id]
-            self._reached[record.id] = record.step
-        for spec, state, error in ended:
-            self._states[state] += 1
-            self._goal += self._reached[spec.id] - int(spec.config["steps"])
-            if error and self._states["failed"] <= 10:
-                say(f"Trial {spec.id} on {spec.config['env']} failed: {error.splitlines()[0]}")
-        words = f"{_tally(self._states, len(self._reached))}, {len(active)} running"
-        return self._steps, self._goal - self._steps, words
+    def __call__(self) -> None:
+        from streamrl.sweep.time_left import seconds_left
+
+        if (began := time.monotonic()) < self._next_time:
+            return
+        agenda, steps, left = self._queue.agenda, 0, 0
+        for trial_id in agenda.own:
+            record, outcome = agenda.records[trial_id], agenda.outcome(trial_id)
+            steps += record.step
+            if not outcome:
+                left += max(0, agenda.forecast.get(trial_id, int(record.config["steps"])) - record.step)
+            elif outcome == "failed" and trial_id not in self._named and len(self._named) < _FAILURES_NAMED:
+                self._named.add(trial_id)
+                say(f"Trial {trial_id} on {record.config['env']} failed: {record.error_summary}")
+        words = f"{_tally(agenda.outcomes(), len(agenda.own))}, {len(self._queue.active)} running"
+        if ends := seconds_left((agenda.records[trial_id] for trial_id in agenda.own), agenda.forecast):
+            words += f", {duration(max(ends.values()))} left"
+        with suppress(OSError):  # the terminal may have been closed
+            self._show(steps, left, words, timed=False)
+        self._next_time = began + 50 * (time.monotonic() - began)  # cheap, however many trials there are
 
 
-def _tally(states: Counter[str], trials: int) -> str:
-    others = "".join(f", {states[state]:,} {state}" for state in ("diverged", "failed") if states[state])
-    return f"{states['done']:,} of {trials:,} done{others}"
+def _conclude(agenda: Agenda, out: str, is_idle: bool, has_run: bool) -> int:
+    outcomes = agenda.outcomes()
+    tally, left = _tally(outcomes, len(agenda.own)), len(agenda.own) - outcomes.total()
+    if left and not is_idle:
+        say(f"Stopped with {tally}. {RESUME}")
+        return STOPPED
+    if left:
+        say(f"Leaving with {tally}: the rest are with other commands, or wait at a rung for theirs.")
+    elif has_run:  # ranking reads every episode, which is too slow for a command that has nothing to do
+        _print_ranking(agenda.folder)
+        say(f"Finished with {tally}.")
+    else:
+        say(f"Finished with {tally}.\n`streamrl report {out} --out REPORT` ranks and draws them.")
+    if outcomes["failed"]:
+        say(f"`streamrl status {out}` shows the causes. The same command tries those trials again.")
+    return 1 if outcomes["failed"] else 0
+
+
+def _tally(outcomes: Counter[str], trials: int) -> str:
+    others = [
+        f"{outcomes[name]:,} {name}" for name in ("diverged", "pruned", "failed", "removed") if outcomes[name]
+    ]
+    return ", ".join([f"{outcomes['done']:,} of {trials:,} done", *others])
 
 
 def _print_ranking(folder: RunFolder) -> None:
@@ -152,5 +148,8 @@ def _print_ranking(folder: RunFolder) -> None:
 
     from streamrl.analysis.ranking import ranking_tables
 
-    for table in ranking_tables(folder.path):
-        Console().print(table)
+    try:
+        for table in ranking_tables(folder.path):
+            Console().print(table)
+    except (BadInput, OSError) as error:  # the sweep itself has gone well
+        say(f"No ranking: {error}")

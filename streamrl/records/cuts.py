@@ -1,10 +1,13 @@
 """The cuts that halving has made. Each is a file in `cuts/`, and can be worked out again from the trials."""
 
+from collections.abc import Mapping, Set
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from streamrl.records.files import read_json, write_json
 from streamrl.records.record import RECORD
+
+_FORECAST = "forecast.json"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,19 @@ def write_cut(folder: Path, name: str, cut: Cut) -> None:
 
 def remove_cut(folder: Path, name: str) -> None:
     (folder / "cuts" / f"{name}.json").unlink(missing_ok=True)
+
+
+def read_forecast(folder: Path) -> dict[str, int]:
+    """For the time left: where halving is expected to stop the trials that won't run to their end."""
+    return read_json(folder / _FORECAST) or {}
+
+
+def write_forecast(folder: Path, stops: Mapping[str, int], of: Set[str]) -> None:
+    """Replaces what it says `of` these trials."""
+    before = read_forecast(folder)
+    after = {trial_id: step for trial_id, step in before.items() if trial_id not in of} | dict(stops)
+    if after != before:
+        write_json(folder / _FORECAST, after, durable=False)
 
 
 def _is_pruned(folder: Path, trial_id: str) -> bool:

@@ -34,6 +34,8 @@ class TrialRecord:
     cause: Cause | None = None  # of the error, where a sweep has looked into it
     memory_bytes: int = 0  # what to ask for, once it has run out of memory
     paused_at: int = 0  # the last rung of halving that it stopped at
+    random_return: float | None = None  # of a random policy, measured when the trial diverged
+    continued_from: list[str | int] | None = None  # the id and step of the shorter trial that it carries on
     protocol: dict[str, Any] = field(default_factory=dict)
     # One per start or resume: time, host, cpu, step, exact and versions.
     attempts: list[dict[str, Any]] = field(default_factory=list)
@@ -45,9 +47,21 @@ class TrialRecord:
         return self.state in ("done", "diverged")
 
     @property
+    def error_summary(self) -> str:
+        return (self.error or "").partition("\n")[0]
+
+    @property
     def versions(self) -> dict[str, str]:
         """Of the code and the libraries, in the latest attempt."""
         return self.attempts[-1]["versions"] if self.attempts else {}
+
+    @property
+    def algorithm(self) -> str:
+        """The versions of the code that trained it, since it last began from step 0."""
+        first = max((n for n, attempt in enumerate(self.attempts) if attempt.get("step") == 0), default=0)
+        return "+".join(
+            dict.fromkeys(attempt["versions"].get("code", "") for attempt in self.attempts[first:])
+        )
 
     @property
     def changed_versions(self) -> dict[str, list[str]]:

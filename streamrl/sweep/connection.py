@@ -15,6 +15,8 @@ from streamrl.sweep.environment import DRIVER, FEW_HEAPS, LOOPBACK, ONE_THREAD, 
 from streamrl.sweep.node import START_SECONDS, Node, deaf_to, ray_node
 from streamrl.sweep.resources import Resources
 
+NODE_LABEL = "ray.io/node-id"
+
 
 def in_ray_job() -> bool:
     """Whether `ray job submit` started this process."""

@@ -71,7 +71,8 @@ class Request:
 
             check_project(self.wandb)
         _refuse_rays_folder(self.out)
-        _, space, specs = self._load()
+        folder, space, specs = self._load()
+        _refuse_unwritable(folder, specs)
         preflight([spec.config for spec in specs])
         return space, specs
 
@@ -98,6 +99,16 @@ def _refuse_rays_folder(out: Path) -> None:
             f"--out is {out}, in Ray's copy of the working directory, which Ray deletes. "
             'Give an absolute path that every node sees, such as --out "$PWD/runs/NAME".'
         )
+
+
+def _refuse_unwritable(folder: RunFolder, specs: list[TrialSpec]) -> None:
+    """A colleague's folder, say, in which every trial would fail."""
+    shared = [folder.path / name for name in ("", "trials", "locks", "claims", "spaces", "cuts")]
+    own = [folder.path / "trials" / spec.id for spec in specs]
+    if closed := [path for path in shared + own if path.exists() and not os.access(path, os.W_OK)]:
+        finished = {record.path for record in folder.trials(spec.id for spec in specs) if record.finished}
+        if len(finished) < len(specs) and (needed := [path for path in closed if path not in finished]):
+            raise BadInput(f"can't write to {needed[0]}. Choose another folder, or have its owner share it.")
 
 
 def _count(text: str) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streamrl.agents.table import is_batched
 from streamrl.engine.batched.settings import memory_bytes
@@ -10,6 +10,7 @@ from streamrl.errors import BadInput
 from streamrl.settings import Config
 
 STREAMING_BYTES = 600 << 20
+CUDA_BYTES = 3 << 29  # of the host's memory, for a CUDA context and cuDNN
 _MEMORY_STEP = 256 << 20  # Tune reuses a worker only for an equal request, so near ones are made equal
 
 
@@ -58,15 +59,43 @@ class Packing:
             )
         return request
 
+    def with_memory(self, request: Resources, memory: int) -> Resources:
+        """Raised to `memory`, or to all that the largest node for it has."""
+        most = max((node.memory for node in self.nodes if request.fits(node)), default=0)
+        return replace(request, memory=max(request.memory, min(_rounded(memory), most)))
+
     def _batched(self, config: Config) -> Resources:
-        memory = math.ceil(memory_bytes(config) / _MEMORY_STEP) * _MEMORY_STEP
+        memory = _rounded(memory_bytes(config))
         cores_per_gpu = [node.cores // node.gpus for node in self.nodes if node.gpus]
         if config["device"] == "cpu" or (config["device"] == "auto" and not cores_per_gpu):
             return Resources(0, memory, int(config["threads"]))
         even_share = int(min(cores_per_gpu, default=1)) // self.trials_per_gpu
         cores = self.cores_per_gpu_trial or max(even_share, int(config["threads"]))
-        # Ray counts in ten-thousandths, and a share that is rounded up would leave the last trial out.
-        return Resources(10_000 // self.trials_per_gpu / 10_000, memory, cores)
+        return Resources(_share(self.trials_per_gpu), memory + CUDA_BYTES, cores)
+
+
+def spread_over_gpus(trials: int, nodes: Mapping[str, Resources], per_gpu: int) -> list[tuple[str, float]]:
+    """A node and a share for each trial, where there are too few to fill the GPUs. Otherwise nothing.
+
+    Ray fills one card before it starts on the next, so the shares grow until each card is full.
+    """
+    cards = sorted((card, node) for node, room in nodes.items() for card in range(int(room.gpus)))
+    if per_gpu == 1 or trials >= len(cards) * per_gpu:
+        return []
+    each, extra = divmod(trials, len(cards))
+    counts = [each + (place < extra) for place in range(len(cards))]
+    return [
+        (node, _share(count)) for (_, node), count in zip(cards, counts, strict=True) for _ in range(count)
+    ]
+
+
+def _share(trials_per_gpu: int) -> float:
+    """Ray counts in ten-thousandths, and a share that is rounded up would leave the last trial out."""
+    return 10_000 // trials_per_gpu / 10_000
+
+
+def _rounded(memory: int) -> int:
+    return math.ceil(memory / _MEMORY_STEP) * _MEMORY_STEP
 
 
 def wants_gpu(config: Config) -> bool:

@@ -1,22 +1,37 @@
-"""A Tune trainable for every agent, for use in your own `tune.Tuner`."""
+"""The Tune trainable for every agent: `streamrl sweep` runs it, and so can a `tune.Tuner` of your own."""
 
+import ctypes
+import faulthandler
 import math
 import os
+import signal
+import sys
 import time
+import traceback
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import psutil
+import ray
 from ray import tune
 
+from streamrl import heartbeat
 from streamrl.errors import BadInput
 from streamrl.records import Busy, RunFolder
-from streamrl.spaces import TrialSpec, resolve
-from streamrl.sweep.connection import live_nodes
+from streamrl.records.record import SETTINGS
+from streamrl.spaces import resolve
+from streamrl.sweep import failures, output
+from streamrl.sweep.connection import NODE_LABEL, live_nodes
+from streamrl.sweep.job import Job, TrialError, Worker
 from streamrl.sweep.resources import Packing, Resources, placement
-from streamrl.trial.loop import Trial
+from streamrl.sweep.watchdog import watchdog
+from streamrl.trial.loop import Trial, describe
+from streamrl.trial.signals import STOP_SIGNALS, stop_on_signals
+
+type Result = dict[str, object]
 
 
 class Trainable(tune.Trainable):
@@ -24,37 +39,50 @@ class Trainable(tune.Trainable):
 
     It reports each window of telemetry, with `score`: the mean return of the latest window that had an
     episode. A trial that a scheduler stops is checkpointed, and any later Tuner or sweep carries it on.
+
+    A sweep's config is a `job` instead. That reports only its start and end, so no trial waits on the driver.
     """
 
     @classmethod
-    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        request = Packing(list(live_nodes().values())).request(_locate(config)[1].config)
-        return tune.PlacementGroupFactory([request.to_ray()])
+    def default_resource_request(cls, config: Mapping[str, object]) -> tune.PlacementGroupFactory:
+        job = _job(config)
+        if not job.claim:
+            job = replace(job, request=Packing(list(live_nodes().values())).request(job.spec.config))
+        where = job.node or (job.avoid and f"!in({','.join(sorted(job.avoid))})")
+        selector = [{NODE_LABEL: where}] if where else None
+        return tune.PlacementGroupFactory([job.request.to_ray()], bundle_label_selector=selector)
 
-    def setup(self, config: dict[str, Any]) -> None:
+    def setup(self, config: Mapping[str, object]) -> None:
+        faulthandler.enable(2, all_threads=False, c_stack=False)
+        assert self.trial_resources is not None
+        granted = Resources.from_ray(self.trial_resources.required_resources)
+        self._job = replace(_job(config), request=granted)
         self._stack = ExitStack()
         self._trial: Trial | None = None
         self._reported = 0  # the last step that Tune was told of
-        self._results = self._run(*_locate(config))
+        self._noted_bytes = granted.memory
+        self._recalled = False
+        self._results = self._start_and_end() if self._job.claim else self._windows()
 
-    def step(self) -> dict[str, Any]:
-        try:
-            result = next(self._results)
-        except BaseException:
-            with self._stack:  # hands the error to the trial, which records it
-                raise
-        self._reported = result["step"]
-        return result
+    def step(self) -> Result:
+        """An error ends the worker too, since one such as CUDA's can spoil a process for good."""
+        with watchdog(self._job.stall_seconds, self._step, lambda: self._recalled, self._look_around):
+            try:
+                return next(self._results)
+            except BaseException:
+                with self._stack:  # hands the error to the trial, which records it
+                    raise
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, int]:
         if self._trial and not self._trial.finished:
             self._trial.checkpoint()
         return {"reported": self._reported}
 
-    def load_checkpoint(self, checkpoint: Any) -> None:
+    def load_checkpoint(self, checkpoint: dict[str, int] | str | None) -> None:
+        assert isinstance(checkpoint, dict)
         self._reported = checkpoint["reported"]
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
+    def reset_config(self, new_config: Mapping[str, object]) -> bool:
         self.cleanup()
         self.setup(new_config)
         return True
@@ -62,11 +90,54 @@ class Trainable(tune.Trainable):
     def cleanup(self) -> None:
         self._stack.close()
 
-    def _run(self, folder: RunFolder, spec: TrialSpec) -> Iterator[dict[str, Any]]:
+    def _open(self, folder: RunFolder) -> Trial:
+        """The trial, held to the cores and GPU that Tune gave it."""
+        job = self._job
+        with ExitStack() as stack:
+            stack.enter_context(output.captured(self._job.path))
+            stack.push(_print_error)
+            trial = stack.enter_context(
+                Trial(folder, job.spec, placement(job.spec.config, job.request), job.until)
+            )
+            self._stack.enter_context(stack.pop_all())
+        self._trial = trial
+        return trial
+
+    def _start_and_end(self) -> Iterator[Result]:
+        node = ray.get_runtime_context().get_node_id()
+        yield {"worker": Worker(node, os.getpid(), failures.oom_kills())}
+        paused = False
+        with stop_on_signals() as signalled, _hearing_signals():
+            try:
+                with suppress(Busy), self._stack:  # the queue waits for the other writer
+                    paused = self._train(signalled)
+            except Exception as error:
+                raise TrialError(describe(error)) from None
+        yield {"done": True, "paused": paused}
+
+    def _train(self, signalled: Callable[[], bool]) -> bool:
+        """Gives whether it has paused at its rung."""
+        self._look_around()
+        if self._recalled:  # while it waited for a worker
+            return False
+        trial = self._open(RunFolder.open(self._job.out))
+        trim_at = time.monotonic() + 5
+        while not (trial.finished or trial.paused or self._recalled or signalled()):
+            trial.advance()
+            heartbeat.beat()
+            if time.monotonic() > trim_at and sys.platform == "linux":
+                ctypes.CDLL(None).malloc_trim(0)  # gives back what importing and compiling have freed
+                trim_at = math.inf
+        return trial.paused
+
+    def _windows(self) -> Iterator[Result]:
+        spec, folder = self._job.spec, RunFolder.create(self._job.out)
+        folder.add([spec])
         while self._trial is None:
             try:
-                self._trial = self._stack.enter_context(open_trial(self, RunFolder.create(folder.path), spec))
+                self._open(folder)
             except Busy:
+                heartbeat.beat()
                 time.sleep(1)
         trial, score = self._trial, math.nan
         # What the folder already holds is reported first, so a scheduler sees the same history every time.
@@ -82,24 +153,62 @@ class Trainable(tune.Trainable):
             state = trial.record.state if done else "running"
             score = window["mean_return"] if window["episodes"] else score
             if window["step"] > self._reported or done:
+                self._reported = window["step"]
                 yield (
                     window
                     | {"score": math.nan if state == "diverged" else score}
                     | {"id": spec.id, "state": state, "done": done}
                 )
 
+    def _step(self) -> int:
+        return self._trial.step if self._trial else 0
 
-def open_trial(trainable: tune.Trainable, folder: RunFolder, spec: TrialSpec) -> Trial:
-    """The trial, held to the cores and GPU that Tune gave the trainable."""
-    assert trainable.trial_resources is not None
-    granted = Resources.from_ray(trainable.trial_resources.required_resources)
-    return Trial(folder, spec, placement(spec.config, granted))
+    def _look_around(self) -> None:
+        """On the watchdog's thread, so it goes on while the trial hangs."""
+        if self._job.claim:
+            self._recalled |= _is_gone(self._job.claim) or _is_gone(self._job.path / SETTINGS)
+        if self._trial:
+            output.trim(self._job.path)
+        memory = psutil.Process().memory_info()
+        held = memory.rss - getattr(memory, "shared", 0)  # libraries' pages count once for the node
+        if held > 1.25 * self._noted_bytes > 0:
+            self._noted_bytes = held
+            with suppress(OSError):
+                os.write(
+                    2, f"{failures.MEMORY_NOTE.format(held >> 20, self._job.request.memory >> 20)}\n".encode()
+                )
 
 
-def _locate(config: dict[str, Any]) -> tuple[RunFolder, TrialSpec]:
+def _job(config: Mapping[str, object]) -> Job:
+    if isinstance(job := config.get("job"), Job):
+        return job
     settings = dict(config)
     if "out" not in settings:
         raise BadInput("the config needs `out`, the run folder")
     with chdir(os.environ.get("TUNE_ORIG_WORKING_DIR", Path.cwd())):  # Tune moves workers elsewhere
-        folder = RunFolder.preview(settings.pop("out"))
-        return folder, resolve(settings, folder.defaults)
+        folder = RunFolder.preview(str(settings.pop("out")))
+        return Job(folder.path, resolve(settings, folder.defaults), Resources())
+
+
+def _is_gone(path: Path) -> bool:
+    try:
+        path.open("rb").close()  # opening makes NFS ask its server
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _print_error(kind: object, error: BaseException | None, trace: object) -> None:
+    if isinstance(error, Exception) and not isinstance(error, Busy):
+        with suppress(OSError):
+            traceback.print_exception(error)
+
+
+@contextmanager
+def _hearing_signals() -> Iterator[None]:
+    """Workers inherit Ray's deafness to the stop signals."""
+    before = signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
