@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from streamrl.envs.family import Family, squash
 from streamrl.envs.task import Task
+from streamrl.errors import BadInput
 
 if TYPE_CHECKING:
     from streamrl.envs.game import Games
@@ -42,9 +43,7 @@ REGRESSIONS: dict[str, dict[str, float]] = {
     for subset in ("atari5", "atari10")
 }
 
-_ALE_ID = re.compile(
-    r"(ale/|atari/)?(?P<game>[\w ]+?)(-ram)?(?P<plain>NoFrameskip|Deterministic)?-v(?P<v>\d)", re.I
-)
+_ALE_ID = re.compile(r"(ale/|atari/)?(?P<game>\w+?)(NoFrameskip|Deterministic)?-v(?P<version>[045])", re.I)
 
 
 class AtariFamily(Family):
@@ -69,10 +68,15 @@ class AtariFamily(Family):
     def ours_for(self, foreign: str) -> str | None:
         if not (match := _ALE_ID.fullmatch(foreign)):
             return None
-        sticky = "" if match["v"] == "4" else " env_args.sticky_actions=0.25"  # as ALE's v0 and v5 have
-        return next(
-            (env + sticky for env in self.envs if squash(env) == squash("atari" + match["game"])), None
-        )
+        sticky = "" if match["version"] == "4" else " env_args.sticky_actions=0.25"  # as ALE's v0 and v5 have
+        for env in self.envs:
+            if squash(env) == squash("atari" + match["game"]):
+                return env + sticky
+        if match[1] or match[3]:
+            raise BadInput(
+                f"'{foreign}' is outside Atari-57. ALE's own environment is env=gym/ale_py:{foreign}"
+            )
+        return None
 
     def observation_bytes(self, task: Task) -> int:
         return 4 * 84 * 84

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from streamrl.envs.task import Arguments, Task
-from streamrl.errors import BadInput, unknown
+from streamrl.errors import BadInput
 
 if TYPE_CHECKING:
     from streamrl.envs.game import Games
@@ -50,12 +50,11 @@ class Family:
         """`given` in one spelling and without defaults, as a trial's id takes it. Refuses unknown ones."""
         kept: dict[str, object] = {}
         for key, value in given.items():
-            if not self.probabilities:
-                raise BadInput(f"{env} takes no env_args, but was given '{key}'")
             if key not in self.probabilities:
-                raise unknown(f"argument of {env}", key, self.probabilities)
+                taken = f"only {', '.join(self.probabilities)}" if self.probabilities else "no env_args"
+                raise BadInput(f"{env} has no argument '{key}': it takes {taken}")
             if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
-                raise BadInput(f"env_args.{key} is a probability, from 0 and below 1, not {value!r}")
+                raise BadInput(f"env_args.{key} is a probability below 1, such as 0.25, not {value!r}")
             if value != self.probabilities[key]:
                 kept[key] = float(value)
         return kept

@@ -115,7 +115,19 @@ def test_lives_that_a_wrapper_makes_terminal_add_up_to_the_recorded_game(own):
         def Env(): return Lives(wrappers.RecordEpisodeStatistics(Base()))
     """)
     with Player(env).begin() as player:
-        assert [terminated for _, _, terminated, *_ in player.play(0, 11)] == [0, 0, 1, 0, 0, 1, 1, 0, 0, 1, 0]
+        assert [terminated for _, _, terminated, *_ in player.play(0, 11)] == [
+            0,
+            0,
+            1,
+            0,
+            0,
+            1,
+            1,
+            0,
+            0,
+            1,
+            0,
+        ]
         with player.evaluation() as evaluation:
             assert evaluation.scores(2) == [7, 7]
 
@@ -175,7 +187,9 @@ def test_what_cannot_be_played_is_refused_with_the_cause(own, env, args, message
         family_of(task.env).check(task)
 
 
-@pytest.mark.parametrize("shown", ["np.float32([0, np.nan])", "np.float32([np.inf, 0])", "np.zeros(3)", "1.0"])
+@pytest.mark.parametrize(
+    "shown", ["np.float32([0, np.nan])", "np.float32([np.inf, 0])", "np.zeros(3)", "1.0"]
+)
 def test_a_bad_observation_is_refused(own, shown):
     with Player(own(f"class Env(Base):\n    def show(self): return {shown}")) as player:
         pytest.raises(BadInput, player.begin).match("not finite, or not in")

@@ -219,6 +219,26 @@ def test_evaluation_has_the_wrappers_statistics_and_new_episodes(own):
     assert abs(np.mean(firsts)) < 0.6 and 0.6 < np.std(firsts) < 1.4 and firsts[0] != 0
 
 
+def test_evaluation_goes_on_through_levels_that_come_in_order(own):
+    env = own("""
+        class Env(Base):
+            level = -1
+            def begin(self): self.level += 1
+            def show(self): return np.float32([self.level % 5, self.t])
+            def pay(self, action): return self.ends() * self.level
+    """)
+    with Player(env).begin() as training, training.evaluation() as evaluation:
+        assert evaluation.scores(4) == [1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_ales_own_environment_resumes_exactly(own):
+    env = own("""
+        def Env(): return gym.make("ale_py:ALE/Pong-v5", obs_type="ram", repeat_action_probability=0)
+    """)
+    assert resumed(env, 50, 90) == (True, True)
+
+
 UNSAVED = {
     "generator": """
         class Env(Base):

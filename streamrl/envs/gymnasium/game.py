@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-from collections.abc import Callable
 
 import gymnasium
 import numpy as np
@@ -13,6 +12,7 @@ from streamrl.envs.actions import Actions
 from streamrl.envs.game import Action, Game
 from streamrl.envs.gymnasium.layout import Layout
 from streamrl.envs.gymnasium.making import layers
+from streamrl.envs.gymnasium.rewinding import Rewinding
 from streamrl.envs.gymnasium.scoring import RawRewards, raw_rewards
 from streamrl.envs.gymnasium.shared import SharedState
 from streamrl.errors import BadInput
@@ -22,7 +22,7 @@ _BYTES = np.dtype(np.uint8)
 
 class GymGame(Game):
     seed: int | None = None  # for the next reset
-    before_reset: Callable[[], None] | None = None
+    rewinding: Rewinding | None = None
 
     def __init__(
         self, name: str, env: gymnasium.Env, actions: Actions, layout: Layout, shared: SharedState
@@ -52,8 +52,9 @@ class GymGame(Game):
 
     def reset(self) -> np.ndarray:
         self._shared.enter()
-        if self.before_reset:
-            self.before_reset()
+        return self.rewinding(self._reset) if self.rewinding else self._reset()
+
+    def _reset(self) -> np.ndarray:
         if self._begun is not None:
             frame, self._begun = self._begun, None
             return frame

@@ -10,11 +10,13 @@ import numpy as np
 from streamrl.envs.game import Games
 from streamrl.envs.gymnasium import snapshot
 from streamrl.envs.gymnasium.game import GymGame
-from streamrl.envs.gymnasium.making import creator, layers, make
+from streamrl.envs.gymnasium.making import creator, is_plain, layers, make
 from streamrl.envs.gymnasium.rehearsal import rehearse
+from streamrl.envs.gymnasium.rewinding import Rewinding
 from streamrl.envs.gymnasium.shared import SharedState
 from streamrl.envs.gymnasium.survey import survey
 from streamrl.envs.task import Task
+from streamrl.seeds import GlobalRandom
 
 
 class _State(TypedDict, total=False):
@@ -34,25 +36,25 @@ class GymGames(Games):
         self._start(seeds)
 
     def for_evaluation(self, seed: int) -> Games:
-        saved = self._snapshot(self.members[:1])
+        saved = self._snapshot(self.members[:1], emulators=False)  # an emulator is seeded only as it starts
         other = GymGames(self._task, [seed], self._any_image, self._first_layout)
         own = other._differing(self._handles)
         if own and self._is_apart_from(other, saved.data):
             own = set()
-        game, rng = other.members[0], np.random.default_rng(seed)
+        game, rng, seeds = other.members[0], np.random.default_rng(seed), np.random.default_rng([seed, 1])
         if saved.whole and not own:
             game.seed = None  # a seeded reset may start the task over
 
-        def go_back() -> None:
-            for generator in other._load(saved.data, own):
-                _reseed(generator, rng.spawn(1)[0])
+        def load(data: bytes) -> None:
+            for generator in other._load(data, own):
+                snapshot.reseed(generator, int(seeds.integers(2**32)))
             game.env.unwrapped.np_random = rng
 
-        go_back()
-        if not all(
-            type(layer).__module__.startswith(("gymnasium.", "streamrl.")) for layer in layers(game.env)
-        ):
-            game.before_reset = go_back  # or a task that changes with time would move on during evaluation
+        load(saved.data)
+        if not is_plain(game.env):
+            game.rewinding = Rewinding(
+                saved.data, lambda: other._snapshot([game], emulators=False).data, load
+            )
         return other
 
     def state(self) -> list[object]:
@@ -105,7 +107,10 @@ class GymGames(Games):
         found = survey(self._task)
         layout, first = found.layout(self._any_image, self._first_layout), found.layout(self._any_image, True)
         protocol = dict(self._task.args) | {"library": "gymnasium", "version": gymnasium.__version__}
-        if (layout.shape, layout.dtype) != (first.shape, first.dtype):  # not to be pooled with version 0.1's
+        if (layout.dtype, layout.images) != (
+            first.dtype,
+            first.images,
+        ):  # not to be pooled with version 0.1's
             protocol["observations"] = f"{'x'.join(map(str, layout.shape))} {layout.dtype}"
         for game in self.members:
             game.lay_out(layout)
@@ -117,13 +122,14 @@ class GymGames(Games):
         ]
         self._shared.follow(used)
 
-    def _snapshot(self, games: Sequence[GymGame]) -> snapshot.Snapshot:
+    def _snapshot(self, games: Sequence[GymGame], emulators: bool = True) -> snapshot.Snapshot:
         self._follow()
-        return snapshot.save([game.env for game in games], self._shared)
+        return snapshot.save([game.env for game in games], self._shared, emulators)
 
     def _load(self, data: bytes, own: Collection[snapshot.Attribute]) -> list[snapshot.Generator]:
         self._shared.enter()
-        envs, generators = snapshot.load(data, [game.env for game in self.members], self._shared, own)
+        with GlobalRandom(0):  # a generator draws a seed as it is unpickled
+            envs, generators = snapshot.load(data, [game.env for game in self.members], self._shared, own)
         for game, env in zip(self.members, envs, strict=True):
             game.take(env)
         return generators
@@ -148,11 +154,3 @@ class GymGames(Games):
 
         alone = rehearse(lambda: self.members, 32)
         return bool(alone) and rehearse(after_the_copy_has_played, 32) == alone
-
-
-def _reseed(generator: snapshot.Generator, source: np.random.Generator) -> None:
-    seed = int(source.integers(2**32))
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = type(generator.bit_generator)(seed).state
-    else:
-        generator.seed(seed)

@@ -47,11 +47,12 @@ class Layout:
             _first_image(path, leaf, any_image) if first else _image(path, leaf, any_image, path in codes)
             for path, leaf in leaves(space)
         )
-        self._images = [image for image in found if image]
-        paths = [image.path for image in self._images]
+        self.images = [image for image in found if image]
+        paths = [image.path for image in self.images]
         self._others = [(path, leaf) for path, leaf in leaves(space) if path not in paths]
         self.shape = self._shape()
-        pixels = not self._others and all(image.pixels for image in self._images)
+        pixels = all(leaf.dtype == np.uint8 for _, leaf in leaves(space))
+        pixels = pixels and not self._others and all(image.pixels for image in self.images)
         self.dtype = np.dtype(np.uint8 if pixels else np.float32)
         self.bytes = math.prod(self.shape) * self.dtype.itemsize
         self.frame_dtype = self.dtype if pixels else np.dtype(np.float64)
@@ -59,30 +60,30 @@ class Layout:
 
     def flat(self, obs: object) -> np.ndarray:
         """A vector of `frame_dtype`."""
-        if not self._images:
+        if not self.images:
             given = np.asarray(obs, self._space.dtype) if self._is_box else spaces.flatten(self._space, obs)
             return np.asarray(given, np.float64).ravel()
         if self._is_box:
-            planes = self._images[0].planes(np.asarray(obs, self._space.dtype))
+            planes = self.images[0].planes(np.asarray(obs, self._space.dtype))
             return self.from_channels_first(planes).ravel()
         return self._joined(obs).ravel()
 
     def from_channels_first(self, image: np.ndarray) -> np.ndarray:
-        scaled = self._is_box and self._images[0].pixels and self.dtype != np.uint8
+        scaled = self._is_box and self.images[0].pixels and self.dtype != np.uint8
         return np.array(image / 255 if scaled else image, self.frame_dtype, order="C")
 
     def _shape(self) -> Shape:
         numbers = sum(spaces.flatdim(leaf) for _, leaf in self._others)
-        if not self._images:
+        if not self.images:
             return (numbers,)
-        channels, heights, widths = zip(*(image.shape for image in self._images), strict=True)
+        channels, heights, widths = zip(*(image.shape for image in self.images), strict=True)
         area = max(heights) * max(widths)
         extra = numbers if numbers <= _MOST_CHANNELS_OF_NUMBERS else math.ceil(numbers / area)
         return sum(channels) + extra, max(heights), max(widths)
 
     def _joined(self, obs: object) -> np.ndarray:
         joined, at = np.zeros(self.shape, self.frame_dtype), 0
-        for image in self._images:
+        for image in self.images:
             channels, height, width = image.shape
             scaled = image.pixels and self.dtype != np.uint8  # a network scales only bytes
             joined[at : at + channels, :height, :width] = image.planes(obs) / (255 if scaled else 1)

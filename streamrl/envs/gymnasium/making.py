@@ -4,6 +4,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable
+from types import FunctionType
 
 import gymnasium
 from gymnasium import spaces
@@ -74,6 +75,13 @@ def make(task: Task) -> gymnasium.Env:
 def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
     """The outermost wrapper first, and the environment itself last."""
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def is_plain(env: gymnasium.Env) -> bool:
+    """Whether it is one of Gymnasium's own tasks, with no code of anyone else's in it or around it."""
+    held = [item for layer in layers(env) for item in (type(layer), *vars(layer).values())]
+    code = (item for item in held if isinstance(item, type | FunctionType))
+    return all(item.__module__.startswith(("gymnasium.", "streamrl.envs.")) for item in code)
 
 
 def _warn_of_mujoco(message: str) -> None:

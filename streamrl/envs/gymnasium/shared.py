@@ -18,6 +18,7 @@ from typing import ClassVar
 import numpy as np
 
 from streamrl.pickling import Pickler, is_importable
+from streamrl.seeds import GlobalRandom
 
 type Holder = ModuleType | type | FunctionType
 type Variables = dict[tuple[Holder, str], object]
@@ -53,8 +54,9 @@ class SharedState:
 
     def follow(self, code: Iterable[object]) -> None:
         """Adds the variables that these classes and functions can reach, and binds copies of them."""
-        new = self._add(_reachable(code))
-        self._bind(_copies(new), new)
+        if new := self._add(_reachable(code)):
+            with GlobalRandom(0):  # a generator draws a seed as it is unpickled
+                self._bind(_copies(new), new)
 
     def variables(self) -> Variables:
         return {

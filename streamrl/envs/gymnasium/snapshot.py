@@ -7,8 +7,9 @@ keeps its own.
 import io
 import pickle
 import random
+import sys
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import gymnasium
 import numpy as np
@@ -28,14 +29,14 @@ class Snapshot(NamedTuple):
     whole: bool  # nothing was left out that may hold state
 
 
-def save(envs: Sequence[gymnasium.Env], shared: SharedState) -> Snapshot:
+def save(envs: Sequence[gymnasium.Env], shared: SharedState, emulators: bool) -> Snapshot:
     variables = shared.variables()
     constants = {id(value): key for key, value in variables.items() if is_constant(value)}
     variables = {key: value for key, value in variables.items() if not is_constant(value)}
     places = {id(layer): place for place, layer in _by_place(envs).items()}
 
     def dumped(lost: Collection[int]) -> bytes:
-        pickler = _Pickler(places, constants, lost)
+        pickler = _Pickler(places, constants, lost, emulators)
         pickler.dump((list(envs), {key: value for key, value in variables.items() if id(value) not in lost}))
         pickler.dump(list(pickler.generators))
         return pickler.file.getvalue()
@@ -45,7 +46,8 @@ def save(envs: Sequence[gymnasium.Env], shared: SharedState) -> Snapshot:
     except Exception:  # pickling runs any library's code
         values = [value for layer in _by_place(envs).values() for value in _attributes(layer).values()]
         lost = [value for value in (*values, *variables.values()) if not _pickles(value, places)]
-        return Snapshot(dumped({id(value) for value in lost}), all(map(_is_log, lost)))
+        whole = all(_is_log(value) or (emulators and _is(value, "ale_py", "ALEInterface")) for value in lost)
+        return Snapshot(dumped({id(value) for value in lost}), whole)
 
 
 def load(
@@ -57,6 +59,13 @@ def load(
     loaded, variables = unpickler.load()
     shared.assign(variables)
     return loaded, unpickler.load()
+
+
+def reseed(generator: Generator, seed: int) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        getattr(generator, "manual_seed", generator.seed)(seed)
 
 
 def handles(env: gymnasium.Env) -> dict[Attribute, str]:
@@ -78,11 +87,25 @@ def handles(env: gymnasium.Env) -> dict[Attribute, str]:
     }
 
 
+class _Emulator(NamedTuple):
+    """The state of an Atari emulator, which goes back into the new environment's own."""
+
+    state: bytes
+
+    @classmethod
+    def around(cls, value: object) -> object:
+        is_emulator = _is(value, "ale_py", "ALEInterface")
+        return cls(value.cloneState(include_rng=True).serialize()) if is_emulator else value  # type: ignore[attr-defined]
+
+
 class _Pickler(Pickler):
-    def __init__(self, places: dict[int, Place], constants: dict[int, tuple], lost: Collection[int]) -> None:
+    def __init__(
+        self, places: dict[int, Place], constants: dict[int, tuple], lost: Collection[int], emulators: bool
+    ) -> None:
         self.file = io.BytesIO()
         super().__init__(self.file, protocol=4)
         self.generators: list[Generator] = []
+        self._emulators = emulators
         self._places, self._constants, self._lost = places, constants, lost
 
     def persistent_id(self, item: object) -> str | None:
@@ -93,13 +116,17 @@ class _Pickler(Pickler):
             return getattr, self._constants[id(item)]
         if id(item) in self._places:
             place, attributes = self._places[id(item)], _attributes(item)
+            if self._emulators:
+                attributes = {name: _Emulator.around(value) for name, value in attributes.items()}
             lost = [name for name, value in attributes.items() if id(value) in self._lost]
             kept = {name: value for name, value in attributes.items() if name not in lost}
             return _layer, (self, place, type(item)), (self, place, kept, lost), None, None, _fill
         if isinstance(item, EzPickle) and not _saves_itself(item):  # it would be made anew, without its state
             return object.__new__, (type(item),), vars(item), None, None, _update
-        if isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
-            self.generators.append(item)
+        if isinstance(item, np.random.Generator | np.random.RandomState | random.Random) or _is(
+            item, "torch", "Generator"
+        ):
+            self.generators.append(cast(Generator, item))
         return super().reducer_override(item)
 
 
@@ -135,6 +162,11 @@ def _pickles(value: object, layers: Collection[int]) -> bool:
     return True
 
 
+def _is(value: object, library: str, name: str) -> bool:
+    """Without importing a library that the environment doesn't use."""
+    return isinstance(value, getattr(sys.modules.get(library), name, ()))
+
+
 def _is_log(value: object) -> bool:
     return isinstance(value, io.TextIOBase) and (value.closed or not value.readable())
 
@@ -160,6 +192,10 @@ def _fill(layer: gymnasium.Env, state: tuple[_Unpickler, Place, dict[str, object
     own = {
         name: value for name, value in vars(layer).items() if name in lost or (inside, name) in unpickler.own
     }
+    for name, value in saved.items():
+        if isinstance(value, _Emulator):
+            own[name] = emulator = getattr(layer, name)
+            emulator.restoreState(sys.modules["ale_py"].ALEState(value.state))
     vars(layer).clear()
     vars(layer).update(saved | own)
 
