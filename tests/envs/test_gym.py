@@ -191,8 +191,9 @@ def test_what_cannot_be_played_is_refused_with_the_cause(own, env, args, message
     "shown", ["np.float32([0, np.nan])", "np.float32([np.inf, 0])", "np.zeros(3)", "1.0"]
 )
 def test_a_bad_observation_is_refused(own, shown):
-    with Player(own(f"class Env(Base):\n    def show(self): return {shown}")) as player:
-        pytest.raises(BadInput, player.begin).match("not finite, or not in")
+    env = own(f"class Env(Base):\n    def show(self): return {shown}")
+    with Player(env) as player, pytest.raises(BadInput, match="not finite, or not in"):
+        player.begin()
 
 
 def test_the_time_feature_follows_the_normalised_observation_and_makes_a_time_out_terminal():

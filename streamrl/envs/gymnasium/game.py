@@ -18,6 +18,7 @@ from streamrl.envs.gymnasium.shared import SharedState
 from streamrl.errors import BadInput
 
 _BYTES = np.dtype(np.uint8)
+_WITHOUT_A_DISPLAY = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 
 
 class GymGame(Game):
@@ -105,7 +106,7 @@ class GymGame(Game):
         self._shared.enter()
         inner = self.env.unwrapped
         if sys.platform == "linux":
-            os.environ.setdefault("MUJOCO_GL", "egl")  # which needs no display
+            os.environ.update(_WITHOUT_A_DISPLAY | dict(os.environ))
         mode, inner.render_mode = inner.render_mode, "rgb_array"
         try:
             picture = self.env.render()
