@@ -15,5 +15,6 @@ python=${STREAMRL_PYTHON:-python3}
 [[ $python == */* && $python != /* ]] && python=$PWD/$python
 # Every allocation runs the copy of streamrl and of the space that was made at the start.
 snapshot=${STREAMRL_SNAPSHOT:-$("$python" -P -m streamrl.launch snapshot "$@")} || exit
-cd "$snapshot" || exit
-PYTHONPATH=.${PYTHONPATH:+:$PYTHONPATH} exec "$python" -m streamrl.launch sweep
+code=${snapshot%/*}/$SLURM_JOB_ID.code
+rm -rf "$code" && "$python" -P -m zipfile --extract "$snapshot/code.zip" "$code" && cd "$code" || exit
+PYTHONPATH=.${PYTHONPATH:+:$PYTHONPATH} exec "$python" -m streamrl.launch sweep "$snapshot"

@@ -3,8 +3,10 @@
 import fcntl
 import netrc
 import os
+import re
 import shlex
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,14 +16,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from streamrl.errors import unknown
-from streamrl.launch import allocation
-from streamrl.launch.allocation import GIB
+from streamrl.errors import BadInput, unknown
+from streamrl.launch import mps, slurm
 from streamrl.paths import absolute
 from streamrl.shipped import shipped
-from streamrl.sweep.allocation import usable_cores, usable_memory
+from streamrl.sweep.allocation import HEAD_BYTES, usable_cores, usable_memory
 
 SKIP = "STREAMRL_SKIP_CHECKS"
+GIB = 2**30
 
 
 class Fault(Exception):
@@ -39,7 +41,9 @@ class Finding:
     text: str
 
 
-def examine(out: Path | None, wandb: str | None, need_gpu: bool) -> Iterator[Finding]:
+def examine(
+    out: Path | None, wandb: str | None, need_gpu: bool, trials_per_gpu: int | None = None
+) -> Iterator[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "cpus": _cpus,
         "memory": _memory,
@@ -47,6 +51,7 @@ def examine(out: Path | None, wandb: str | None, need_gpu: bool) -> Iterator[Fin
         "folder": partial(_folder, out or Path()),
         "wandb": partial(_wandb, wandb),
         "gpu": partial(_gpu, need_gpu),
+        "sharing": partial(_sharing, need_gpu, trials_per_gpu),
     }
     skipped = os.environ.get(SKIP, "").replace(",", " ").lower().split()
     for name in set(skipped) - set(checks):
@@ -59,7 +64,7 @@ def examine(out: Path | None, wandb: str | None, need_gpu: bool) -> Iterator[Fin
 
 
 def _cpus() -> str:
-    usable, given = usable_cores(), allocation.slurm_cpus()
+    usable, given = usable_cores(), slurm.cpus_on_node()
     if given and usable < given:
         raise Fault(
             f"Slurm gave {given}, but this process is bound to {usable}, so only those will be used",
@@ -71,8 +76,8 @@ def _cpus() -> str:
 
 def _memory() -> str:
     limit = usable_memory()
-    needed = allocation.HEAD_BYTES + GIB
-    wanted = allocation.HEAD_BYTES + usable_cores() * GIB
+    needed = HEAD_BYTES + GIB
+    wanted = HEAD_BYTES + usable_cores() * GIB
     if limit < needed:
         raise Fault(
             f"{limit / GIB:.1f} GiB, and Ray with one trial needs {needed / GIB:.0f}",
@@ -104,7 +109,7 @@ def _roms() -> str:
 
 def _folder(out: Path) -> str:
     out = absolute(out)
-    if allocation.slurm_cpus() and not out.exists():
+    if slurm.cpus_on_node() and not out.exists():
         raise Fault(f"{out} doesn't exist on this node", "create it on a file system that all nodes share")
     folder = next(path for path in (out, *out.parents) if path.exists())
     try:
@@ -117,7 +122,7 @@ def _folder(out: Path) -> str:
                 fix = "choose an --out on another file system, or have Lustre mounted with `flock`"
                 raise Fault(f"files in {folder} can't be locked ({error.strerror})", fix) from error
     except OSError as error:
-        fix = "choose another --out, or mend its permissions or quota"
+        fix = "choose another --out, or fix its permissions or quota"
         raise Fault(f"can't write to {folder} ({error.strerror})", fix) from error
     free = shutil.disk_usage(folder).free / GIB
     if free < 1:
@@ -147,47 +152,74 @@ def _logged_in() -> bool:
     return False
 
 
-def _gpu(needed: bool) -> str:
-    if allocation.slurm_cpus():
-        needed = needed or allocation.slurm_gpus() > 0
-    else:
-        needed = needed or (Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != "")
-    if not needed:
+def _has_gpu(asked: bool) -> bool:
+    if slurm.cpus_on_node():
+        return asked or slurm.gpus_on_node() > 0
+    return asked or (Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != "")
+
+
+def _gpu(asked: bool) -> str:
+    if not _has_gpu(asked):
         return "none here, and none asked for"
     import torch
 
-    constraints = shlex.quote(str(shipped("cluster") / "v100-constraints.txt"))
+    from streamrl.agents import gpu_check
+
+    pins = re.findall(r"^\w\S+", (shipped("cluster") / "v100-constraints.txt").read_text(), re.MULTILINE)
     install = (
-        f"for a V100, `pip install -c {constraints} "
-        "--extra-index-url https://download.pytorch.org/whl/cu126 torch`"
+        "for a V100, `pip install --extra-index-url https://download.pytorch.org/whl/cu126 "
+        f"{shlex.join(pins)}`, as in cluster/v100-constraints.txt"
     )
     if torch.version.cuda is None:
         raise Fault(f"torch {torch.__version__} is built without CUDA", f"install a CUDA build: {install}")
-    if torch.cuda.device_count() < max(allocation.slurm_gpus(), 1) or not torch.cuda.is_available():
+    count = torch.cuda.device_count()
+    if count < max(slurm.gpus_on_node(), 1) or not torch.cuda.is_available():
         raise Fault(
             f"torch {torch.__version__} can't open every GPU that was asked for",
             f"check `nvidia-smi` on this node, and that its driver supports CUDA {torch.version.cuda}; "
             + install,
         )
-    for index in range(torch.cuda.device_count()):
+    findings = []
+    for index in range(count):
         try:
-            torch.testing.assert_close(_convolve(f"cuda:{index}"), _convolve("cpu"), rtol=0.01, atol=0.01)
-        except (RuntimeError, AssertionError) as error:
-            reason = str(error).strip().splitlines()[0]
+            findings.append(gpu_check.check(f"cuda:{index}"))
+        except (BadInput, RuntimeError) as error:
             fix = f"install a torch with kernels for this card: {install}"
-            raise Fault(f"a convolution fails on GPU {index} ({reason})", fix) from error
-    return (
-        f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}: a convolution agrees with the CPU's"
-    )
+            raise Fault(
+                f"an update fails on GPU {index} ({str(error).strip().splitlines()[0]})", fix
+            ) from error
+    return f"{count} x {torch.cuda.get_device_name()}: {'; '.join(dict.fromkeys(findings))}"
 
 
-def _convolve(device: str) -> list:
-    """A convolution's output and gradients. Only this proves that torch and cuDNN have kernels for a card."""
+def _sharing(asked: bool, trials_per_gpu: int | None) -> str:
+    if not _has_gpu(asked):
+        return "no GPU to share"
+    modes = _compute_modes()
+    if "Prohibited" in modes:
+        raise Fault("a GPU's compute mode is Prohibited", "exclude this node, and tell the site")
+    words = f"compute mode {', '.join(sorted(modes)) or 'unknown'}"
+    if mps.is_running():
+        return f"{words}, and trials share a GPU through MPS"
+    if trials_per_gpu == 1:
+        return f"{words}, and each trial has a GPU to itself"
+    if trials_per_gpu is None and mps.can_start():
+        return f"{words}, and a job will start MPS for trials that share a GPU"
+    with_mps = f"put {mps.CONTROL} on the PATH"
+    if "Exclusive_Process" in modes:
+        found = "a GPU admits one process at a time, and there is no MPS"
+        raise Fault(found, f"set `trials_per_gpu: 1`, or {with_mps}", fatal=trials_per_gpu is not None)
+    raise Fault(f"{words}, and without MPS, trials that share a GPU take turns", with_mps, fatal=False)
+
+
+def _compute_modes() -> set[str]:
+    """Of the GPUs that torch sees, which nvidia-smi numbers differently. Empty if it doesn't answer."""
     import torch
 
-    generator = torch.Generator().manual_seed(0)
-    frames = torch.rand(8, 4, 84, 84, generator=generator).to(device).requires_grad_()
-    weight = (torch.randn(32, 4, 8, 8, generator=generator) / 16).to(device).requires_grad_()
-    output = torch.nn.functional.conv2d(frames, weight, stride=4)
-    gradients = torch.autograd.grad(output.square().mean(), (frames, weight))
-    return [(tensor / tensor.abs().max()).detach().cpu() for tensor in (output, *gradients)]
+    with suppress(OSError, RuntimeError, subprocess.SubprocessError):
+        ours = {f"GPU-{torch.cuda.get_device_properties(i).uuid}" for i in range(torch.cuda.device_count())}
+        query = ["nvidia-smi", "--query-gpu=uuid,compute_mode", "--format=csv,noheader"]
+        rows = subprocess.run(
+            query, capture_output=True, text=True, timeout=60, check=True
+        ).stdout.splitlines()
+        return {mode.strip() for uuid, _, mode in (row.partition(",") for row in rows) if uuid in ours}
+    return set()

@@ -1,163 +1,160 @@
-"""One allocation of a sweep's job: start Ray, submit the sweep, and requeue if it isn't complete."""
+"""One allocation of a sweep's job: start Ray, run the sweep, and requeue if it has work left."""
 
 import os
-import sys
+import shutil
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import replace
 from pathlib import Path
-from subprocess import Popen
 
 from streamrl.errors import BadInput
 from streamrl.launch import slurm
-from streamrl.launch.cluster import POLL_SECONDS, Cluster, NotStarted, Signals, Unfit, ray_cluster, say
-from streamrl.launch.node import RAY, spawn
-from streamrl.launch.snapshot import Request, check_libraries, request_in
-from streamrl.records import RunFolder
-from streamrl.records.files import read_json, write_json
+from streamrl.launch.cluster import NotStarted, Signals, Unfit, ray_cluster
+from streamrl.launch.driver import run_sweep
+from streamrl.launch.node import say
+from streamrl.launch.share import Share
+from streamrl.launch.snapshot import Snapshot, check_libraries, unpacked
+from streamrl.records import RunFolder, TrialRecord
+from streamrl.sweep.request import Request
 from streamrl.trial.signals import STOPPED
 
 MAX_IDLE_ALLOCATIONS = 3
-_ID = "sweep"  # among Ray's jobs
-# The statuses of `streamrl sweep` that another allocation wouldn't change.
-_FINAL = {0: "the sweep is complete", 1: "the sweep ended with failures", 2: "the sweep was refused"}
 
 
-@dataclass
-class Tally:
-    """What a job remembers from one allocation to the next."""
-
-    allocations: int = 0
-    idle: int = 0
-
-
-def run_allocation(snapshot: Path) -> int:
-    signals = Signals()
-    request = request_in(snapshot)
-    if request is None:
-        raise BadInput(f"{snapshot} has lost its request.json. Submit the sweep again.")
-    job_id, nodes = os.environ["SLURM_JOB_ID"], os.environ["SLURM_JOB_NODELIST"]
-    tally = Tally(**read_json(snapshot / "tally.json") or {})
-    tally.allocations += 1
-
-    def enter(state: str, message: str) -> None:
-        say(message)
-        write_json(snapshot / "tally.json", asdict(tally))
-        log = slurm.log_path(request.out, job_id)
-        details = {"allocation": tally.allocations, "nodes": nodes} | (
-            {"log": str(log)} if log.exists() else {}
+class Allocation:
+    def __init__(self, path: Path) -> None:
+        self._signals, self._path = Signals(), path
+        snapshot = Snapshot.read(path)
+        if snapshot is None:
+            raise BadInput(f"{path} has lost its request.json. Submit the sweep again.")
+        self._request = Request.parse(snapshot.words)
+        self._folder = RunFolder.open(self._request.out)
+        job_id, out = os.environ["SLURM_JOB_ID"], self._request.out
+        saved, log = slurm.saved_job(out, job_id), slurm.log_path(out, job_id)
+        job = saved if saved and saved.snapshot == path.name else slurm.Job(job_id, snapshot=path.name)
+        self._job = replace(
+            job,
+            name=os.environ["SLURM_JOB_NAME"],
+            gpus=bool(slurm.gpus_on_node()),
+            space=snapshot.digest,
+            allocation=job.allocation + 1,
+            nodes=os.environ["SLURM_JOB_NODELIST"],
+            log=str(log) if log.exists() else "",
         )
-        slurm.note_job(request.out, job_id, state, **details)
+        self._share = Share(self._folder, snapshot, self._job, self._request.only)
+        self._left_to_others = ""
 
-    enter("running", f"job {job_id}, allocation {tally.allocations}, on {nodes}")
-    try:
-        check_libraries(snapshot)
-        before = _saved_steps(request.out)
-        status = _attempt(request, signals, is_first=tally.allocations == 1)
-    except BadInput as error:
-        enter("failed", str(error))
-        return 2
-    if status in _FINAL and (status != 1 or request.has_ended()):  # a driver that crashes gives 1 too
-        enter("failed" if status else "complete", _FINAL[status])
-        return status
-    progressed = _saved_steps(request.out) > before
-    if signals.ended_by_slurm:  # it requeues a preempted job itself, and that is no fault of the sweep's
-        tally.idle = 0 if progressed else tally.idle
-        enter("stopped", "Slurm has ended this allocation")
-        return STOPPED
-    tally.idle = 0 if progressed else tally.idle + 1
-    if tally.idle >= MAX_IDLE_ALLOCATIONS:
-        advice = "Mend what this log shows, or raise the time limit, and submit again."
-        enter("failed", f"stopping for good: {tally.idle} allocations in a row made no progress. {advice}")
-        return 1
-    enter("requeued", "requeueing")
-    if not _requeue(job_id, signals):
-        enter("stopped", "Slurm won't requeue this job. Submit the same command again to go on.")
-    return STOPPED
-
-
-def _requeue(job_id: str, signals: Signals) -> bool:
-    for _ in range(5):  # a busy controller times out now and then
+    def run(self) -> int:
+        """The job's exit status."""
+        job, signals = self._job, self._signals
+        self._enter("running", f"job {job.id}, allocation {job.allocation}, on {job.nodes}")
+        before = {record.id: _saved_steps(record) for record in self._share.records()}
         try:
-            slurm.requeue(job_id)
-            return True
+            status = self._sweep()
         except BadInput as error:
-            if signals.ended_by_slurm:  # the requeue's own TERM can reach scontrol
-                return True
-            say(str(error))
-            time.sleep(10)
-    return False
+            self._enter("failed", str(error))
+            return 2
+        if status == 2:
+            self._enter("failed", "the sweep was refused; see the job's log")
+            return 2
+        if status == 0 or (status == 1 and not self._share.waiting()):  # a driver that crashes gives 1 too
+            return self._finish(status)
+        mine = [record for record in self._share.records() if _has_run(record, job.id)]
+        if any(_saved_steps(record) > before.get(record.id, 0) for record in mine):
+            self._job = replace(job, idle_allocations=0)
+        elif not (signals.ended_by_slurm or signals.in_grace_time):  # preemption is no fault of the sweep's
+            self._job = replace(job, idle_allocations=job.idle_allocations + 1)
+        if signals.ended_by_slurm:  # it requeues a preempted job itself
+            self._enter("stopped", "Slurm has ended this allocation")
+            return STOPPED
+        if (idle := self._job.idle_allocations) >= MAX_IDLE_ALLOCATIONS:
+            advice = "Fix what the job's log shows, or raise the time limit, and submit again."
+            self._enter(
+                "failed", f"stopping for good: {idle} allocations in a row made no progress. {advice}"
+            )
+            return 1
+        self._enter("requeued", "requeueing")
+        if not self._requeue():
+            self._enter("stopped", "Slurm won't requeue this job. Submit the same command again to go on.")
+        return STOPPED
 
+    def tidy(self) -> None:
+        shutil.rmtree(unpacked(self._request.out, self._job.id), ignore_errors=True)
 
-def _saved_steps(folder: Path) -> int:
-    records = RunFolder.open(folder).trials()
-    return sum(record.step + 1 if record.finished else record.checkpoint_step for record in records)
-
-
-def _attempt(request: Request, signals: Signals, is_first: bool) -> int | None:
-    """The sweep's exit status, or None if it gave none."""
-    doctor_arguments = [f"--out={request.out}", *([f"--wandb={request.wandb}"] if request.wandb else [])]
-    try:
-        with ray_cluster(signals, doctor_arguments) as cluster:
-            return _submit(cluster, request, signals)
-    except (NotStarted, BadInput, OSError) as error:
-        # At first the set-up is to blame. Later it is more likely one bad node, and worth another try.
-        if isinstance(error, Unfit) and is_first:
-            raise BadInput(str(error)) from None
-        say(str(error))
-        return None
-
-
-def _requeue_deadline() -> float | None:
-    """Slurm never requeues a job that reaches its limit, so a trial that hangs isn't awaited to the end."""
-    with suppress(BadInput):  # a busy controller is asked again
-        seconds = 0.75 * slurm.seconds_left()
-        say(f"the trials have {seconds:.0f} s to stop")
-        return time.monotonic() + seconds
-    return None
-
-
-def _submit(cluster: Cluster, request: Request, signals: Signals) -> int | None:
-    head, sweep = cluster.head, [sys.executable, "-m", "streamrl", "sweep", *request.words()]
-    command = [*RAY, "job", "submit", f"--address={head.dashboard}", f"--submission-id={_ID}", "--", *sweep]
-    # The client would report a requeue as a failure, and crash on TERM, so the sweep's output bypasses it.
-    head.job_output(_ID).touch()
-    with head.log.open("ab") as log, head.job_output(_ID).open("rb") as output:
-        client = spawn(command, env=head.environment, stdout=log, stderr=log)
-
-        def relay() -> None:
-            sys.stdout.buffer.write(output.read())
-            sys.stdout.flush()
-
+    def _sweep(self) -> int | None:
+        """The sweep's exit status, or None if it gave none."""
+        share, request = self._share, self._request
+        if share.narrow():
+            self._pass_on()
+        if all(record.finished for record in share.records()):
+            return 0
+        checks = [f"--out={request.out}", f"--trials-per-gpu={request.trials_per_gpu or 1}"]
+        checks += [f"--wandb={request.wandb}"] if request.wandb else []
         try:
-            return _follow(cluster, client, signals, relay)
-        finally:
-            relay()
+            with ray_cluster(self._signals, checks) as cluster:
+                check_libraries(self._path, cluster.head.libraries)
+                while True:
+                    own = replace(request, only=share.only, exit_when_idle=True)
+                    status = run_sweep(cluster, own, self._signals, share.narrow)
+                    if share.only == own.only or self._signals.stopping:
+                        return status
+                    self._pass_on()  # only now, or a job that starts at once would find them taken
+                    if not share.waiting():
+                        return int(any(record.state == "failed" for record in share.records()))
+        except (NotStarted, OSError, slurm.Refused) as error:
+            # At first the set-up is to blame. Later it is more likely one bad node, and worth another try.
+            if isinstance(error, Unfit) and self._job.allocation == 1:
+                raise BadInput(str(error)) from None
+            say(str(error))
+            return None
+
+    def _pass_on(self) -> None:
+        self._left_to_others = self._share.pass_on()
+        say(self._left_to_others)
+
+    def _finish(self, status: int) -> int:
+        complete = all(record.finished or record.state == "pruned" for record in self._folder.trials())
+        ending = "the sweep is complete" if complete else "this job has no work left"
+        message = "the sweep ended with failures" if status else ending
+        self._enter(
+            "failed" if status else "complete", "; ".join(filter(None, [message, self._left_to_others]))
+        )
+        if not any(record.state in ("pending", "interrupted", "running") for record in self._share.records()):
+            self._cancel_siblings()
+        return status
+
+    def _cancel_siblings(self) -> None:
+        """Those in the queue would only start in order to end."""
+        me, out = self._job, self._request.out
+        for job in slurm.jobs(out):
+            if (job.snapshot, job.gpus, job.state) == (me.snapshot, me.gpus, "pending"):
+                with suppress(BadInput):
+                    slurm.call("scancel", "--state=PENDING", job.id)
+                    replace(job, state="complete", reason="", message=f"job {me.id} left it no work").save(
+                        out
+                    )
+
+    def _enter(self, state: str, message: str) -> None:
+        say(message)
+        self._job = replace(self._job, state=state, message="" if state == "running" else message)
+        self._job.save(self._request.out)
+
+    def _requeue(self) -> bool:
+        for _ in range(5):  # a busy controller times out now and then
+            try:
+                slurm.requeue(self._job.id)
+                return True
+            except BadInput as error:
+                if self._signals.ended_by_slurm:  # the requeue's own TERM can reach scontrol
+                    return True
+                say(str(error))
+                time.sleep(10)
+        return False
 
 
-def _follow(cluster: Cluster, client: Popen, signals: Signals, relay: Callable[[], None]) -> int | None:
-    deadline = None
-    while cluster.alive():
-        relay()
-        if signals.received:
-            cluster.warn_sweeps()
-            # The sweep has yet to start, or Slurm is about to kill this job: the next allocation will tell.
-            if not cluster.sweeps() and (signals.ended_by_slurm or not cluster.warned):
-                return None
-        if signals.received and not signals.ended_by_slurm:
-            deadline = deadline or _requeue_deadline()
-            if deadline and time.monotonic() > deadline:
-                say("the sweep hasn't stopped in time; its trials keep their last checkpoints")
-                return None
-        if client.poll() is not None:
-            # The client's own status is only 0 or 1, and it can lose its connection while the sweep goes on.
-            job = cluster.get(f"/api/jobs/{_ID}")
-            if job and job["status"] in ("SUCCEEDED", "FAILED", "STOPPED"):
-                return job["driver_exit_code"]
-            if not job and not cluster.sweeps() and not signals.ended_by_slurm:
-                say(f"Ray has lost the sweep:\n{cluster.head.last_words()}")
-                return None
-        time.sleep(POLL_SECONDS)
-    say(f"Ray's head has ended:\n{cluster.head.last_words()}")
-    return None
+def _has_run(record: TrialRecord, job_id: str) -> bool:
+    return any(attempt.get("job") == job_id for attempt in record.attempts)
+
+
+def _saved_steps(record: TrialRecord) -> int:
+    return record.step + 1 if record.finished else record.checkpoint_step

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from streamrl.launch.profile import Profile
 from streamrl.launch.slurm import log_path
-from streamrl.launch.snapshot import Request
 from streamrl.paths import expanded
 from streamrl.shipped import shipped
+from streamrl.sweep.request import Request
 
 
-def job_name(folder: Path) -> str:
-    """One name for each run folder, so that Slurm runs its jobs one at a time."""
-    digest = hashlib.sha256(bytes(folder)).hexdigest()[:6]
-    return f"{re.sub(r'[^A-Za-z0-9_.-]+', '_', folder.name)[:32]}-{digest}"
+def job_name(profile: Profile, folder: Path, number: int = 1) -> str:
+    """Slurm runs jobs of one name in turn, so a command that is given twice doesn't take twice the nodes."""
+    digest = hashlib.sha256(bytes(folder / (profile.partition or ""))).hexdigest()[:6]
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "_", folder.name)[:32]
+    return f"{name}-{digest}-{'gpu' if profile.has_gpus else 'cpu'}{number}"
 
 
 def batch_script(profile: Profile, request: Request, snapshot: Path | None = None) -> str:
@@ -27,6 +28,8 @@ def batch_script(profile: Profile, request: Request, snapshot: Path | None = Non
     if profile.setup:
         lines += ["set -e", *profile.setup, "set +eu", ""]
     lines += [f"STREAMRL_PYTHON={shlex.quote(str(expanded(profile.python)))}"]
+    if profile.container:
+        lines += [f"export STREAMRL_CONTAINER={shlex.quote(profile.container)}"]
     if snapshot:
         lines += [f"STREAMRL_SNAPSHOT={shlex.quote(str(snapshot))}"]
     body = _template().partition("\n\n")[2]
@@ -38,8 +41,7 @@ def batch_options(profile: Profile, folder: Path, snapshot: Path | None) -> list
     gpu = f"gpu:{profile.gpu_type}" if profile.gpu_type else "gpu"
     log = log_path(Path(str(folder).replace("%", "%%")), "%j") if _slurm_can_write(folder) else "/dev/null"
     values = {
-        "job-name": job_name(folder),
-        "dependency": "singleton",
+        "job-name": job_name(profile, folder),
         "partition": profile.partition,
         "account": profile.account,
         "nodes": profile.nodes,
@@ -50,10 +52,12 @@ def batch_options(profile: Profile, folder: Path, snapshot: Path | None) -> list
         "signal": f"B:USR1@{profile.warning_seconds}",
         "output": snapshot and log,  # before that there is no folder to hold it
     }
+    awaited = [option.partition("=")[2] for option in profile.options if option.startswith("--dependency=")]
     options = [
         *re.findall(r"^#SBATCH (.+)", _template(), re.MULTILINE),
         *(f"--{name}={value}" for name, value in values.items() if value),
         *profile.options,
+        f"--dependency={','.join(['singleton', *awaited])}",
     ]
     return list({option.partition("=")[0]: option for option in options}.values())  # the last of each
 

@@ -5,33 +5,50 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from streamrl.errors import BadInput
 from streamrl.records.files import read_json, write_json
 
-_OF_A_JOB = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)")
+_OF_A_JOB = re.compile(r"SLURM_(?!CONF|CLUSTERS|JWT)|STREAMRL_(SNAPSHOT|CONTAINER)")
 _FINAL = ("complete", "failed")
 _LIVE = ("pending", "configuring", "running", "suspended", "completing", "requeued")
 
 
-def call(*command: str, **options: Any) -> str:
+class Refused(BadInput):
+    """A Slurm command failed."""
+
+
+def cpus_on_node() -> int:
+    """0 outside a job."""
+    return int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+
+
+def gpus_on_node() -> int:
+    return int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+
+
+def call(*command: str, script: str | None = None, env: dict[str, str] | None = None) -> str:
     """What a Slurm command prints."""
     if shutil.which(command[0]) is None:
         raise BadInput(f"there is no {command[0]} here. Run this on a login node of a Slurm cluster.")
-    done = subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", **options)
+    done = subprocess.run(command, input=script, env=env, capture_output=True, errors="surrogateescape")
     if done.returncode:
-        raise BadInput(f"Slurm refused: {done.stderr.strip()}")
+        raise Refused(f"Slurm refused: {done.stderr.strip()}")
     return done.stdout.strip()
 
 
 def sbatch(script: str, *options: str) -> str:
     """Submits as from a login node. An interactive job would otherwise pass on its memory and GPUs."""
     environment = {name: value for name, value in os.environ.items() if not _OF_A_JOB.match(name)}
-    return call("sbatch", *options, input=script, env=environment)
+    return call("sbatch", *options, script=script, env=environment)
+
+
+def submit(script: str, *options: str) -> str:
+    """The new job's id."""
+    return sbatch(script, *options, "--parsable").splitlines()[-1].partition(";")[0]
 
 
 def requeue(job_id: str) -> None:
@@ -63,6 +80,10 @@ def log_path(folder: Path, job_id: str) -> Path:
     return folder / "slurm" / f"{job_id}.log"
 
 
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 @dataclass(frozen=True)
 class Job:
     """A job that serves a run folder, as kept in slurm/JOB_ID.json."""
@@ -73,11 +94,13 @@ class Job:
     message: str = ""  # its own last word
     name: str = ""
     gpus: bool = False
-    snapshot: str = ""
+    snapshot: str = ""  # the name of its folder in slurm/
+    space: str = ""  # a digest of its trials' ids
     allocation: int = 0
     idle_allocations: int = 0
     nodes: str = ""
     log: str = ""
+    submitted: str = field(default_factory=_now)
     updated: str = ""
 
     @property
@@ -86,21 +109,29 @@ class Job:
         return self.state in _LIVE
 
     def save(self, folder: Path) -> None:
-        updated = datetime.now(UTC).isoformat(timespec="seconds")
-        write_json(folder / "slurm" / f"{self.id}.json", asdict(self) | {"updated": updated})
+        write_json(folder / "slurm" / f"{self.id}.json", asdict(self) | {"updated": _now()})
 
 
-def saved_job(path: Path) -> Job | None:
+def saved_job(folder: Path, job_id: str) -> Job | None:
+    return _read_job(folder / "slurm" / f"{job_id}.json")
+
+
+def _read_job(path: Path) -> Job | None:
     stored = read_json(path) or {}
     stored.setdefault("id", stored.get("job_id"))  # as in the job.json of version 0.1
-    known = {field.name for field in fields(Job)}
+    known = {entry.name for entry in fields(Job)}
     return Job(**{key: stored[key] for key in stored.keys() & known}) if stored["id"] else None
+
+
+def saved_jobs(folder: Path) -> list[Job]:
+    """The folder's jobs as they last left word, oldest first."""
+    saved = filter(None, map(_read_job, (folder / "slurm").glob("*.json")))
+    return sorted(saved, key=lambda job: (len(job.id), job.id))
 
 
 def jobs(folder: Path) -> list[Job]:
     """The folder's jobs, oldest first. One in the queue leaves no word, so Slurm is asked too."""
-    saved = filter(None, map(saved_job, (folder / "slurm").glob("*.json")))
-    found = sorted(saved, key=lambda job: (len(job.id), job.id))
+    found = saved_jobs(folder)
     queue = _queue([job.id for job in found if job.state not in _FINAL])
     for index, job in enumerate(found):
         if queue is not None and job.state not in _FINAL:
@@ -136,11 +167,3 @@ def describe(folder: Path) -> dict[str, str | int] | None:
         key: value for key in ("allocation", "nodes", "log", "updated") if (value := getattr(job, key))
     }
     return {"job_id": job.id, "state": job.state} | details
-
-
-def jobs_named(name: str) -> list[str]:
-    return call("squeue", "--noheader", f"--user={os.getuid()}", f"--name={name}", "--format=%i").split()
-
-
-def note_job(folder: Path, job_id: str, state: str, **details: Any) -> None:
-    Job(job_id, state, **details).save(folder)

@@ -1,99 +1,94 @@
-"""A sweep as it was submitted: a folder in DIR/slurm with copies of streamrl and of the space."""
+"""A sweep as it was submitted: a folder in DIR/slurm with the space, and streamrl itself in one archive."""
 
-import argparse
+import hashlib
 import shutil
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import streamrl
-from streamrl import user_code
 from streamrl.errors import BadInput
-from streamrl.paths import absolute
 from streamrl.records import RunFolder
 from streamrl.records.files import read_json, write_json
 from streamrl.shipped import shipped
-from streamrl.spaces import Space, TrialSpec, load_space
-from streamrl.trial.preflight import preflight
-from streamrl.trial.provenance import LIBRARIES
+from streamrl.spaces import Space, TrialSpec
+from streamrl.sweep.request import Request
+from streamrl.sweep.resources import wants_gpu
 
 
 @dataclass(frozen=True)
-class Request:
-    """The arguments of `streamrl sweep`."""
-
-    space: str
-    overrides: list[str]
-    out: Path
-    wandb: str | None = None
-    trials_per_gpu: int | None = None
-    cores_per_gpu_trial: int | None = None
+class Snapshot:
+    words: list[str]  # of `streamrl sweep`
+    gpu_trials: list[str]
+    cpu_trials: list[str]
+    needs_gpu: bool  # whether a trial has device=cuda
+    # The script and options of a job with no GPUs, for what a job with GPUs leaves.
+    without_gpus: list[str]
 
     @classmethod
-    def parse(cls, words: list[str]) -> Request:
-        parser = argparse.ArgumentParser(prog="sweep.sbatch")
-        parser.add_argument("space")
-        parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-        parser.add_argument("--out", required=True, type=absolute)
-        parser.add_argument("--wandb")
-        parser.add_argument("--trials-per-gpu", type=int)
-        parser.add_argument("--cores-per-gpu-trial", type=int)
-        return cls(**vars(parser.parse_intermixed_args(words)))
+    def take(
+        cls,
+        path: Path,
+        request: Request,
+        space: Space,
+        specs: list[TrialSpec],
+        without_gpus: Sequence[str] = (),
+    ) -> Self:
+        RunFolder.create(request.out).add(specs)  # which keeps the users' code too
+        shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(parents=True)
+        _archive_package(path / "code.zip")
+        (path / "space.yaml").write_text(space.to_yaml(), encoding="utf-8")
+        snapshot = cls(
+            replace(request, space=str(path / "space.yaml"), overrides=[]).words(),
+            [spec.id for spec in specs if wants_gpu(spec.config)],
+            [spec.id for spec in specs if not wants_gpu(spec.config)],
+            any(spec.config.get("device") == "cuda" for spec in specs),
+            list(without_gpus),
+        )
+        write_json(path / "request.json", asdict(snapshot))
+        return snapshot
 
-    def words(self) -> list[str]:
-        options = {name: value for name, value in vars(self).items() if name not in ("space", "overrides")}
-        flags = [
-            f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None
-        ]
-        return [self.space, *self.overrides, *flags]
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None unless it was taken to the end."""
+        stored = read_json(path / "request.json")
+        return cls(**stored) if stored else None
 
-    def check(self) -> tuple[Space, list[TrialSpec]]:
-        """Refuses now what the job would refuse after its wait in the queue. Writes nothing."""
-        from streamrl.tracking.mirror import check_project
-
-        if self.wandb:
-            check_project(self.wandb)
-        folder = RunFolder.preview(self.out)
-        user_code.search(folder.code)
-        space = load_space(self.space, self.overrides)
-        specs = space.trials(folder.defaults)
-        preflight([spec.config for spec in specs])
-        return space, specs
-
-    def has_ended(self) -> bool:
-        """Whether every trial is a result or has failed."""
-        folder = RunFolder.open(self.out)
-        user_code.search(folder.code)
-        specs = load_space(self.space, self.overrides).trials(folder.defaults)
-        return all(r.finished or r.state == "failed" for r in folder.trials(spec.id for spec in specs))
+    @property
+    def digest(self) -> str:
+        """The same for every submission of the same trials."""
+        return hashlib.sha256(" ".join(sorted(self.gpu_trials + self.cpu_trials)).encode()).hexdigest()[:12]
 
 
-def take(request: Request, space: Space, specs: list[TrialSpec], snapshot: Path) -> None:
-    RunFolder.create(request.out).add(specs)  # which keeps the users' code too
-    shutil.rmtree(snapshot, ignore_errors=True)
-    package = Path(streamrl.__file__).parent
-    shutil.copytree(package, snapshot / "streamrl", ignore=shutil.ignore_patterns("__pycache__"))
-    # The doctor's advice names a file in it.
-    shutil.copytree(shipped("cluster"), snapshot / "streamrl" / "cluster", dirs_exist_ok=True)
-    (snapshot / "space.yaml").write_text(space.to_yaml(), encoding="utf-8")
-    frozen = replace(request, space=str(snapshot / "space.yaml"), overrides=[])
-    write_json(snapshot / "request.json", {"words": frozen.words()})
+def unpacked(folder: Path, job_id: str) -> Path:
+    """Where slurm/sweep.sbatch unpacks the archive, for one allocation."""
+    return folder / "slurm" / f"{job_id}.code"
 
 
-def request_in(snapshot: Path) -> Request | None:
-    """None unless the snapshot was taken to the end."""
-    stored = read_json(snapshot / "request.json")
-    return Request.parse(stored["words"]) if stored else None
-
-
-def check_libraries(snapshot: Path) -> None:
+def check_libraries(snapshot: Path, now: Mapping[str, str]) -> None:
     """Libraries are too large to copy, so this refuses any but those of the first allocation."""
-    now = {name: version(name) for name in LIBRARIES}
     first = read_json(snapshot / "libraries.json")
     if first is None:
         write_json(snapshot / "libraries.json", now)
-    elif changes := [f"{name} {first[name]} -> {now[name]}" for name in now if first[name] != now[name]]:
+    elif changes := [
+        f"{name} {old} -> {now.get(name)}" for name, old in first.items() if old != now.get(name)
+    ]:
         raise BadInput(
             f"libraries have changed since this job began: {', '.join(changes)}. "
             "Put them back or accept them, then submit again. Nothing is lost."
         )
+
+
+def _archive_package(path: Path) -> None:
+    package = Path(streamrl.__file__).parent
+    files = {file.relative_to(package): file for file in package.rglob("*") if file.is_file()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        # The doctor's advice quotes a file in cluster/.
+        for name, file in (
+            files | {Path("cluster", f.name): f for f in shipped("cluster").iterdir()}
+        ).items():
+            if "__pycache__" not in name.parts:
+                archive.write(file, "streamrl" / name)

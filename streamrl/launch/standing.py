@@ -3,11 +3,13 @@
 import os
 import shlex
 import time
+from pathlib import Path
 
 from platformdirs import user_state_path
 
-from streamrl.launch.cluster import POLL_SECONDS, NotStarted, Signals, ray_cluster, say
-from streamrl.launch.node import write_secret
+from streamrl.launch.cluster import NotStarted, Signals, ray_cluster
+from streamrl.launch.node import POLL_SECONDS, say
+from streamrl.sweep.node import write_secret
 
 _DIRECTIONS = """the cluster is ready. On a login node:
 
@@ -16,8 +18,9 @@ _DIRECTIONS = """the cluster is ready. On a login node:
   export no_proxy="$no_proxy,{host}"
   ray job submit -- streamrl sweep SPACE --out DIR
 
-Relative paths start from {directory}. For the dashboard, run this on your own machine,
-open http://localhost:8265 and paste in what the token file holds:
+Relative paths start from {directory}. With --working-dir, give --out an absolute path.
+For the dashboard, run this on your own machine, open http://localhost:8265
+and paste in what the token file holds:
 
   ssh -N -L 8265:{host}:{port} {login}
 
@@ -28,8 +31,7 @@ open http://localhost:8265 and paste in what the token file holds:
 def serve() -> int:
     signals = Signals()
     job_id = os.environ["SLURM_JOB_ID"]
-    # In the user's home, which login nodes can see, and apart from any run folder that might be shared.
-    token_path = user_state_path("streamrl", ensure_exists=True) / f"{job_id}.token"
+    token_path = _token_path(job_id)
     try:
         with ray_cluster(signals) as cluster:
             write_secret(token_path, cluster.token)
@@ -45,14 +47,22 @@ def serve() -> int:
             )
             say(directions)
             while cluster.alive():
-                if signals.received:
+                if signals.stopping:
                     cluster.warn_sweeps()
                     if not cluster.sweeps():
                         return 0
                 time.sleep(POLL_SECONDS)
-            say(f"Ray's head has ended:\n{cluster.head.last_words()}")
-    except NotStarted as error:
+    except (NotStarted, OSError) as error:
         say(str(error))
     finally:
         token_path.unlink(missing_ok=True)
     return 1
+
+
+def _token_path(job_id: str) -> Path:
+    """Where login nodes can see it: in the user's home, or else where the job was submitted."""
+    try:
+        folder = user_state_path("streamrl", ensure_exists=True).absolute()
+    except OSError, RuntimeError:
+        folder = Path.cwd()
+    return (folder if os.access(folder, os.W_OK) else Path.cwd()) / f"streamrl-{job_id}.token"

@@ -1,7 +1,9 @@
 """Driving the test cluster as its users, and its administrator, would."""
 
 import os
+import pwd
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -23,7 +25,7 @@ ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
 # While HOLD exists a trial crawls, so that it is still running whenever a test gets round to stopping it.
 OWN_CODE = """
-import math, time
+import math, os, time
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,14 +33,14 @@ import gymnasium
 from torch import nn
 
 import streamrl
+from constants import DECAY
 
 HOLD = Path({hold!r})
 
 def crawl():
     with suppress(FileNotFoundError):
-        seconds = HOLD.read_text() or "0.5"
-        HOLD.with_name(f"asleep-{{seconds}}").touch()
-        time.sleep(float(seconds))
+        HOLD.stat()
+        time.sleep(0.5)
 
 class Network(nn.Linear):
     def __init__(self, shape, outputs):
@@ -51,33 +53,68 @@ class Network(nn.Linear):
 def environment():
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda r: crawl() or r)
 
+def hang():
+    time.sleep(3600)
+
+def crash():
+    print("its last words,", "in a container" * ("IN_CONTAINER" in os.environ), flush=True)
+    os.abort()
+
+def in_a_job(fault):
+    def reward(value):
+        if "SLURM_JOB_ID" in os.environ:
+            fault()
+        return value
+
+    return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), reward)
+
+def hangs():
+    return in_a_job(hang)
+
+def crashes():
+    return in_a_job(crash)
+
 class Rule(streamrl.Rule):
     lr: float = 1e-4
 
     def update(self, w, g, z):
-        z = 0.5 * z + g
+        z = DECAY * z + g
         return self.lr * self.delta * z, z
 """
 OWN_ENVIRONMENT = {"env": "gym/mine.py:environment", "network": "default"}
 
 
-def run(*command, check=True, **options):
+def run(*command, check=True, user="researcher", env=None, **options):
+    """As an ordinary user, unless it is the administrator's business."""
+    account = pwd.getpwnam(user)
     done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_SECONDS,
+        user=user,
+        group=account.pw_gid,
+        extra_groups=[],
+        env=os.environ | {"HOME": account.pw_dir, "USER": user, "LOGNAME": user} | (env or {}),
+        **options,
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def administer(*command):
+    return run(*command, user="root")
 
 
 def streamrl(*words, prefix=(), **options):
     return run(*prefix, sys.executable, "-m", "streamrl", *words, **options)
 
 
-def until(condition, what):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def until(condition, what, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.5)
+        time.sleep(1)
     return result
 
 
@@ -116,29 +153,37 @@ class Job:
 
     def hurry(self):
         """Slurm would hold a requeued job for two minutes. It refuses a start in the second of the stop."""
-        run("scontrol", "update", f"JobId={self.id}", "StartTime=now+3")
+        administer("scontrol", "update", f"JobId={self.id}", "StartTime=now+3")
 
 
 class Sweep:
     """A user's folder, with a small space whose trials crawl until `release`."""
 
-    def __init__(self, folder, trials, **settings):
+    def __init__(self, folder, trials, owner="researcher", **settings):
         folder.mkdir(parents=True, exist_ok=True)
+        shutil.chown(folder, owner, "lab")
         self.folder, self.out, self.hold = folder, folder / "run", folder / "hold"
         self.space, self.code = folder / "space.yaml", folder / "mine.py"
         self.hold.touch()
+        (folder / "constants.py").write_text("DECAY = 0.5")
         self.code.write_text(OWN_CODE.format(hold=str(self.hold)))
         base = {"agent": "q_lambda", "env": "minatar/breakout", "steps": 1500, "network": "mine.py:Network"}
         self.space.write_text(yaml.safe_dump({"base": base | settings, "seeds": trials}))
 
     def submit_command(self, *overrides, env=None, prefix=(), **profile):
         path = self.folder / "site.yaml"
-        path.write_text(yaml.safe_dump({"extends": "cpu", "cpus": 1, "memory": "6G", "time": "2h"} | profile))
+        path.write_text(yaml.safe_dump({"extends": "cpu", "cpus": 1, "memory": "5G", "time": "2h"} | profile))
         words = [self.space, *overrides, "--profile", path, "--out", self.out]
         return streamrl("submit", *words, prefix=prefix, cwd=self.folder, env=env).stdout
 
+    def submit_all(self, *words, **options):
+        return list(map(self.job, re.findall(r"Submitted job (\d+)", self.submit_command(*words, **options))))
+
     def submit(self, **options):
-        job_id = re.search(r"Submitted job (\d+)", self.submit_command(**options))[1]
+        (job,) = self.submit_all(**options)
+        return job
+
+    def job(self, job_id):
         return Job(job_id, self.out / "slurm" / f"{job_id}.log")
 
     def release(self):
@@ -161,7 +206,7 @@ def leftovers():
         for process in init.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 found += [process.cmdline()] if process.name() != "slurmd" else []
-        found += Path(f"/proc/{init.pid}/root/run/local").glob("srl*")
+        found += Path(f"/proc/{init.pid}/root/run/local").iterdir()
     return found
 
 
@@ -174,14 +219,14 @@ def crashed(node):
     """The node falls silent, as in a power cut, and boots again afterwards."""
     off = Path(os.environ["TEST_CLUSTER"], f"{node}.off")
     off.touch()
-    run("ip", "link", "set", node, "down")
+    administer("ip", "link", "set", node, "down")
     _keeper(node).send_signal(signal.SIGKILL)
     try:
         # Slurm would notice by itself after five minutes.
-        run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=crashed")
+        administer("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=crashed")
         yield
     finally:
-        run("ip", "link", "set", node, "up")
+        administer("ip", "link", "set", node, "up")
         off.unlink()
         state = ["sinfo", "--noheader", "--partition=main", f"--nodes={node}", "--format=%t"]
         until(lambda: run(*state).stdout.strip() in ("idle", "mix", "alloc"), f"{node} to come back")

@@ -1,13 +1,18 @@
 import errno
 import fcntl
 import os
+from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 
+from streamrl.agents import gpu_check
 from streamrl.cli.main import main
-from streamrl.launch import doctor
-from streamrl.launch.node import short_temp
+from streamrl.errors import BadInput
+from streamrl.launch import doctor, mps
+from streamrl.sweep.node import short_temp
 
 
 @pytest.fixture
@@ -16,10 +21,10 @@ def check(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(("SLURM_", "WANDB_"))]:
         monkeypatch.delenv(name)
 
-    def run(name, out=tmp_path, wandb=None, **variables):
+    def run(name, out=tmp_path, wandb=None, trials=None, **variables):
         for variable, value in variables.items():
             monkeypatch.setenv(variable, str(value))
-        return next(finding for finding in doctor.examine(out, wandb, False) if finding.check == name)
+        return next(finding for finding in doctor.examine(out, wandb, False, trials) if finding.check == name)
 
     return run
 
@@ -39,23 +44,68 @@ def test_a_gpu_that_was_asked_for_and_is_unusable_fails(check, capsys):
     assert check("gpu", STREAMRL_SKIP_CHECKS="roms,gpu").verdict == "skipped"
 
 
-@pytest.mark.parametrize("fault", [None, "no kernel image is available", "not close"])
-def test_a_card_must_convolve_as_the_cpu_does(check, monkeypatch, fault):
-    convolve = doctor._convolve
+@pytest.fixture
+def card(monkeypatch, tmp_path):
+    """Makes torch see a V100, and gives a folder on the PATH for stand-ins of NVIDIA's programs."""
+    monkeypatch.setattr(torch.version, "cuda", "12.6")
+    answers = {"is_available": True, "device_count": 1, "get_device_name": "V100"}
+    for name, value in (answers | {"get_device_properties": SimpleNamespace(uuid="b")}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/bin")
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path / "no-daemon"))
+    monkeypatch.setenv("STREAMRL_SKIP_CHECKS", "roms,gpu")
 
-    def on_a_stand_in(device):
-        if device != "cpu" and fault == "no kernel image is available":
-            raise RuntimeError(f"CUDA error: {fault}")
-        output, to_frames, to_weight = convolve("cpu")
-        return [output, to_frames, to_weight * (0.9 if fault and device != "cpu" else 1)]
+    def program(name, script):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
+        (tmp_path / name).chmod(0o755)
 
-    monkeypatch.setattr(doctor, "_convolve", on_a_stand_in)
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
-    for name, value in {"is_available": True, "device_count": 1, "get_device_name": "V100"}.items():
-        monkeypatch.setattr(torch.cuda, name, lambda value=value: value)
-    finding = check("gpu", SLURM_CPUS_ON_NODE=1, SLURM_GPUS_ON_NODE=1)
+    return program
+
+
+@pytest.mark.parametrize("fault", [None, "no kernel image is available"])
+def test_each_card_runs_a_real_update(check, card, monkeypatch, fault):
+    def update(device):
+        if fault:
+            raise BadInput(f"CUDA error: {fault}")
+        return f"{device} agrees"
+
+    monkeypatch.setattr(gpu_check, "check", update)
+    finding = check("gpu", SLURM_CPUS_ON_NODE=1, SLURM_GPUS_ON_NODE=1, STREAMRL_SKIP_CHECKS="roms")
     assert finding.verdict == ("FAILED" if fault else "ok")
-    assert (fault or "V100") in finding.text
+    assert (fault or "V100: cuda:0 agrees") in finding.text
+
+
+@pytest.mark.parametrize(
+    ("mode", "trials", "verdict"),
+    [
+        ("Default", 1, "ok"),
+        ("Default", 5, "warning"),
+        ("Exclusive_Process", 1, "ok"),
+        ("Exclusive_Process", None, "warning"),
+        ("Exclusive_Process", 5, "FAILED"),
+        ("Prohibited", 1, "FAILED"),
+    ],
+)
+def test_a_cards_compute_mode_must_admit_its_trials(check, card, mode, trials, verdict):
+    card("nvidia-smi", f"echo 'GPU-a, Prohibited'; echo 'GPU-b, {mode}'")  # the first is another job's
+    assert check("sharing", trials=trials, SLURM_CPUS_ON_NODE=1, SLURM_GPUS_ON_NODE=1).verdict == verdict
+
+
+def test_mps_lets_trials_share_an_exclusive_card_and_is_cleaned_up(check, card, monkeypatch):
+    card("nvidia-smi", "echo 'GPU-b, Exclusive_Process'")
+    started = 'echo $$ $CUDA_VISIBLE_DEVICES >"$CUDA_MPS_PIPE_DIRECTORY/x"; cd "$CUDA_MPS_PIPE_DIRECTORY"'
+    card(mps.CONTROL, f'[ "$1" = -f ] || exit; {started}; mv x control; exec sleep 60')
+    for name, value in {"SLURM_GPUS_ON_NODE": "2", "CUDA_VISIBLE_DEVICES": "2,3"}.items():
+        monkeypatch.setenv(name, value)
+    assert mps.can_start()
+    with mps.daemon():
+        pipes = Path(os.environ["CUDA_MPS_PIPE_DIRECTORY"])
+        pid, devices = (pipes / "control").read_text().split()
+        assert (devices, os.environ["CUDA_VISIBLE_DEVICES"]) == ("2,3", "0,1")
+        assert not mps.can_start()
+        assert "through MPS" in check("sharing", trials=5, SLURM_CPUS_ON_NODE=1).text
+    assert (pipes.exists(), psutil.pid_exists(int(pid))) == (False, False)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "2,3"
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         ("nodes: 2\npartiton: a", "line 2: unknown profile key 'partiton'. Did you mean 'partition'"),
         ("nodes: 2\nNodes: 3", "line 2: duplicate key"),
-        ("cpus: 4\nnodes: 0", "line 2: nodes must be at least 1"),
+        ("cpus: 4\nnodes: 0", "line 2: nodes must be greater than or equal to 1, not '0'"),
         ("nodes: [1, 2]", "line 1: nodes must be one value"),
         ("time: 24", "time must be like 24:00:00"),
         ("time: 24:00", "time must be like 24:00:00"),
@@ -63,6 +63,10 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("setup:\n  - echo a: b", "Put quotes around"),
         ("options: [-p gpu]", "one long option"),
         ("options: [--signal=TERM@5]", "can't have --signal"),
+        ("options: ['--dependency=afterok:1?afterok:2']", "singleton"),
+        ("cpus: many", "line 1: cpus must be a valid integer, not 'many'"),
+        ("extends: v100\nnodes: x", "site.yaml, line 2: nodes must be"),
+        ("container: apptainer exec lab.sif", "must end with the container's Python"),
         ("extends: v10", "Did you mean 'v100'"),
         ("extends: site.yaml", "extends itself"),
         ("extends: v100\ncpus: 1", "cores_per_gpu_trial is 2, but cpus is only 1"),
@@ -71,3 +75,11 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 def test_mistakes_are_named(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
         load(tmp_path, text)
+
+
+def test_a_profile_without_its_gpus_asks_for_none_in_any_way(tmp_path):
+    profile = load(
+        tmp_path, "options: [--gpus-per-node=2, --mem-per-gpu=8G, --qos=long, --dependency=after:1]"
+    )
+    assert profile.has_gpus
+    assert (profile.without_gpus().has_gpus, profile.without_gpus().options) == (False, ("--qos=long",))

@@ -1,6 +1,5 @@
 """What `submit` does before Slurm is involved."""
 
-import json
 import os
 import random
 import subprocess
@@ -12,8 +11,8 @@ from streamrl.cli.main import main
 from streamrl.errors import BadInput
 from streamrl.launch.profile import Profile
 from streamrl.launch.script import batch_script, job_name
-from streamrl.launch.snapshot import Request, check_libraries
-from streamrl.records import RunFolder
+from streamrl.launch.snapshot import check_libraries
+from streamrl.sweep.request import Request
 
 
 def test_a_dry_run_prints_only_the_script_and_writes_nothing(tmp_path, capsys):
@@ -40,6 +39,7 @@ def test_a_dry_run_prints_only_the_script_and_writes_nothing(tmp_path, capsys):
     [
         (["epz=0.1", "--profile=cpu"], "unknown setting 'epz'"),
         (["agent=ppo", "device=cuda", "--profile=cpu"], "needs 1 core, 1 GPU"),
+        (["--profile=cpu", "--jobs=0"], "--jobs must be"),
         (["--profile=v10"], "Did you mean 'v100'"),
         (["--profile=cpu", "--wandb=a/b/c"], "a/b/c"),
         (["--profile=cpu"], "login node"),
@@ -63,7 +63,7 @@ def test_any_text_reaches_python_as_it_was_typed(tmp_path, seed):
     echo.write_text(f"#!/bin/bash\nprintf '%s\\0' \"$@\" >{tmp_path}/arguments; exit 7")
     echo.chmod(0o755)
     request = Request(text, [f"name={text}"], out, wandb=text, trials_per_gpu=3)
-    script = batch_script(Profile(python=str(echo)), request)
+    script = batch_script(Profile.model_construct(python=str(echo)), request)
 
     assert subprocess.run(["bash", "-c", script], env={"SLURM_JOB_ID": "1"}).returncode == 7
     arguments = (tmp_path / "arguments").read_text().split("\0")[:-1]
@@ -79,9 +79,33 @@ def test_a_set_up_line_that_fails_ends_the_job(tmp_path):
 
 
 def test_folders_of_the_same_name_have_different_jobs(tmp_path):
-    assert job_name(tmp_path / "a" / "run") != job_name(tmp_path / "b" / "run")
+    profile = Profile()
+    assert job_name(profile, tmp_path / "a" / "run") != job_name(profile, tmp_path / "b" / "run")
 
 
+def test_jobs_that_can_run_side_by_side_have_different_names(tmp_path):
+    profiles = [Profile(), Profile(gpus=1), Profile(partition="spare")]
+    assert len({job_name(profile, tmp_path, number) for profile in profiles for number in (1, 2)}) == 6
+    assert job_name(Profile(time="2h"), tmp_path) == job_name(Profile(), tmp_path)
+
+
+def test_a_dependency_of_the_users_is_added_to_the_jobs_own(tmp_path):
+    script = batch_script(Profile(options="--dependency=afterok:7"), Request("a", [], tmp_path))
+    assert [line for line in script.splitlines() if "--dependency" in line] == [
+        "#SBATCH --dependency=singleton,afterok:7"
+    ]
+
+
+def test_a_cpu_profile_leaves_the_trials_that_need_a_gpu(tmp_path, capsys):
+    space = tmp_path / "space.yaml"
+    space.write_text(
+        "envs: [minatar/breakout]\nvariants: {a: {agent: stream_q}, b: {agent: ppo, device: cuda}}"
+    )
+    assert main(["submit", str(space), "--profile=cpu", f"--out={tmp_path / 'run'}", "--dry-run"]) == 0
+    assert "1 of the trials are left for a GPU profile" in capsys.readouterr().err
+
+
+@pytest.mark.slow
 def test_a_plain_job_keeps_its_first_snapshot_when_requeued(tmp_path):
     space = tmp_path / "space.yaml"
 
@@ -98,20 +122,7 @@ def test_a_plain_job_keeps_its_first_snapshot_when_requeued(tmp_path):
 
 
 def test_a_changed_library_is_refused_by_name(tmp_path):
-    check_libraries(tmp_path)
-    check_libraries(tmp_path)
-    record = tmp_path / "libraries.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"numba": "0.1"}))
-    with pytest.raises(BadInput, match=r"began: numba 0\.1 -> [\w.]+\. "):
-        check_libraries(tmp_path)
-
-
-def test_a_sweep_has_ended_only_when_no_trial_is_left_to_run(tmp_path):
-    request = Request("quickstart", ["agent=stream_q", "env=minatar/breakout", "seeds=2"], tmp_path / "run")
-    specs, folder = request.check()[1], RunFolder.create(request.out)
-    folder.add(specs)
-    for spec, state in zip(specs, ("failed", "done"), strict=True):
-        assert not request.has_ended()
-        with folder.writer(spec) as writer:
-            writer.commit(state=state)
-    assert request.has_ended()
+    for _ in range(2):
+        check_libraries(tmp_path, {"numba": "0.1", "torch": "2"})
+    with pytest.raises(BadInput, match=r"began: numba 0\.1 -> 0\.2\. "):
+        check_libraries(tmp_path, {"numba": "0.2", "torch": "2"})
