@@ -1,37 +1,13 @@
-"""PPO and DQN, with Adam's reset policies (Ellis et al., "Adam on Local Time")."""
+"""An old name, until its users have moved to the table of agents."""
 
-from dataclasses import asdict
-from functools import partial
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import psutil
-
-from streamrl.engine.batched.settings import memory_bytes
-from streamrl.errors import BadInput
-
-if TYPE_CHECKING:
-    from streamrl.engine.batched.learner import BatchedLearner
+from streamrl.agents.dqn import DQN
+from streamrl.agents.ppo import PPO
 
 
-def make_learner(settings: Any, scratch: Path) -> BatchedLearner:
-    """The learner that `settings` name. DQN keeps its replay's checkpoints in `scratch`."""
-    from streamrl.agents.dqn import DQN
-    from streamrl.agents.ppo import PPO
-    from streamrl.envs.pooled_factory import make_pool
-
-    # Replay fills slowly, so the system would kill this trial hours from now.
-    needed, present = (
-        memory_bytes(asdict(settings)),
-        psutil.virtual_memory().total + psutil.swap_memory().total,
-    )
-    if needed > present:
-        sizes = "buffer_size or batch_size" if settings.agent == "dqn" else "num_envs or rollout_steps"
-        raise BadInput(
-            f"{settings.agent} on {settings.env} needs {needed / 1e9:,.1f} GB of memory, and this machine has"
-            f" {present / 1e9:,.1f}. Lower {sizes}"
-        )
-    pools = partial(
-        make_pool, settings.env, max_episode_steps=settings.max_episode_steps, threads=settings.threads
-    )
-    return DQN(settings, scratch, pools) if settings.agent == "dqn" else PPO(settings, scratch, pools)
+def make_learner(settings, scratch: Path):  # type: ignore[no-untyped-def]
+    cls = DQN if settings.agent == "dqn" else PPO
+    given = {field.name: getattr(settings, field.name) for field in fields(settings)}
+    return cls(cls.settings_type(settings.optimizer)(**given), scratch)

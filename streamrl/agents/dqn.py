@@ -1,83 +1,139 @@
-"""DQN (Mnih et al. 2015). Each `target_every` steps are one stationary period."""
+"""DQN (Mnih et al. 2015). Each `target_every` steps are one stationary period.
 
-import copy
+Its Atari defaults are Table 4 of Ellis et al., "Adam on Local Time".
+"""
+
 import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from streamrl.engine.batched.device import copied
-from streamrl.engine.batched.learner import BatchedLearner, PoolMaker
-from streamrl.engine.batched.networks import q_network
+from streamrl import heartbeat
+from streamrl.engine.batched import memory
+from streamrl.engine.batched.base_settings import BatchedSettings
+from streamrl.engine.batched.layers import Dense
+from streamrl.engine.batched.learner import DIAGNOSED_ROWS, BatchedLearner, State
+from streamrl.engine.batched.networks import Observations, torso
+from streamrl.engine.batched.normalisers import Normalisers
 from streamrl.engine.batched.replay import Replay
-from streamrl.engine.batched.settings import DQNSettings
+from streamrl.envs.families import family_of
+from streamrl.envs.pooled import Pool
+from streamrl.errors import BadInput
 from streamrl.settings.base import explore_rate
+from streamrl.settings.fields import Config, setting
+
+
+def _polyak(config: Config) -> bool:
+    return config["target_update"] == "polyak"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNSettings(BatchedSettings):
+    families: ClassVar[tuple[str, ...]] = ("minatar", "atari", "gym")
+
+    lr: float = setting(1e-3, "Step size η", above=0, minatar=2.5e-4, atari=1e-4)
+    buffer_size: int = setting(100_000, "Transitions in replay", low=1, high=10**8, atari=1_000_000)
+    batch_size: int = setting(32, "Transitions in each update", low=1, high=65_536, gym=128)
+    learning_starts: int = setting(
+        1000,
+        "Steps before the first update; by default, half the run at most",
+        low=0,
+        share=True,
+        cap=0.5,
+        minatar=5000,
+        atari=80_000,
+    )
+    train_every: int = setting(4, "Steps between updates", low=1)
+    target_every: int = setting(
+        1000, "Steps between Adam's resets, and between copies to a hard target", low=1, high=10**6, gym=200
+    )
+    target_update: Literal["hard", "polyak"] = setting("hard", "Copy to the target network, or blend into it")
+    polyak_rate: float = setting(0.02, "Share τ that each blend takes in", above=0, high=1, when=_polyak)
+    polyak_per: Literal["update", "step"] = setting(
+        "update", "Blend after each update, or after each environment step", when=_polyak
+    )
+    explore_start: float = setting(1.0, "Chance of a random action at first", low=0, high=1)
+    explore_end: float = setting(0.01, "Chance of a random action after `explore_steps`", low=0, high=1)
+    explore_steps: int = setting("10%", "Steps over which exploration decays", low=0, share=True)
+    eval_explore: float = setting(
+        0.01, "Chance of a random action in evaluation", low=0, high=1, when=lambda c: c["eval_every"] != 0
+    )
 
 
 def dqn_loss(
     q_tm1: Tensor, a_tm1: Tensor, r_t: Tensor, discount_t: Tensor, q_t: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The mean of δ²,  δ = r + γ max q⁻(s', ·) - q(s, a),  and its telemetry. `q_t` is the target's."""
-    q = q_tm1.gather(1, a_tm1[:, None])[:, 0]
-    delta = r_t + discount_t * q_t.amax(1) - q
-    return delta.square().mean(), torch.stack([delta.abs(), q]).detach().mean(1)
+    q, target = q_tm1.gather(1, a_tm1[:, None]), (r_t + discount_t * q_t.amax(1))[:, None]
+    taken = q.detach()
+    return nn.functional.mse_loss(q, target), torch.cat([(target - taken).abs(), taken], 1).mean(0)
 
 
-class DQN(BatchedLearner):
-    settings: DQNSettings
+class DQN(BatchedLearner[DQNSettings]):
     Settings = DQNSettings
-    default_network = staticmethod(q_network)
-    extra_outputs = 0
+    continuous = False
     measures = ("td_error", "q_value")
+    sized_by = "buffer_size, batch_size or hidden"
 
-    def __init__(self, settings: DQNSettings, scratch: Path, make_pool: PoolMaker | None = None) -> None:
-        super().__init__(settings, make_pool, 1, math.ceil(settings.target_every / settings.train_every))
-        self.target = copy.deepcopy(self.network).requires_grad_(False)
-        capacity = min(settings.buffer_size, settings.steps)
-        self.replay = Replay(capacity, self.pool.obs[0], self.pool.frame_stack, scratch)
-        self._act, self._update = self._on_device(self._greedy), self._on_device(self._descend)
+    @classmethod
+    def memory_bytes(cls, settings: DQNSettings) -> int:
+        return memory.memory_bytes(settings, cls.scratch_bytes(settings), settings.batch_size, envs=1)
 
-    def telemetry(self) -> dict[str, float]:
-        return super().telemetry() | {
-            "step_size": self.settings.lr,
-            "explore_rate": explore_rate(self.settings, self.step),
-        }
+    @classmethod
+    def scratch_bytes(cls, settings: DQNSettings) -> int:
+        frame = memory.observation_bytes(settings) // family_of(settings.env).frame_stack
+        return min(settings.buffer_size, settings.steps) * (frame * 17 // 16 + 56)
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {
-            "target": copied(dict(self.target.state_dict())),
-            "replay": self.replay.save(),
-        }
+    def __init__(self, settings: DQNSettings, scratch: Path, pool: Pool | None = None) -> None:
+        super().__init__(settings, scratch, 1, pool)
 
-    def restore(self, state: dict[str, Any]) -> bool:
-        exact = super().restore(state)
-        self.target.load_state_dict(state["target"])
-        self.replay.restore(state["replay"])
-        if not exact:
-            self.replay.start(self.pool.obs[0])
-        return exact
+    def _build(self) -> None:
+        settings, pool = self.settings, self.pool
+        if pool.actions.continuous:
+            from streamrl.agents.table import continuous_agents  # which imports this file
+
+            raise BadInput(
+                f"dqn needs discrete actions, and {settings.env} has continuous ones."
+                f" These agents take them: {', '.join(continuous_agents())}"
+            )
+        self.normalisers = Normalisers(pool.obs, observations=False, rewards=False, gamma=settings.gamma)
+        self._build_model(
+            pool.actions.size, math.ceil(settings.target_every / settings.train_every), target=True
+        )
+        self.replay = Replay(
+            settings.buffer_size, settings.steps, pool.obs[0], pool.frame_stack, self._scratch
+        )
+        self.update = self.model.on_device(self._descend)
+
+    def _default_network(self, observations: Observations) -> nn.Module:
+        hidden = torso(observations, self.settings)
+        return nn.Sequential(*hidden, Dense(self.settings.hidden, self.pool.actions.size))
+
+    def _named_networks(self) -> dict[str, nn.Module]:
+        return {"q": self.network}
 
     def _train(self) -> list[tuple]:
         settings = self.settings
         games = self._play()
         if self.step > settings.learning_starts and self.step % settings.train_every == 0:
-            (measures,) = self._update(*self.replay.sample(settings.batch_size, self.rng))
+            (measures,) = self.update(*self.replay.sample(settings.batch_size, self.rng))
             self.meter.add(measures, self.step)
         if self.step % settings.target_every == 0:
             if settings.target_update == "hard":
-                self._blend_target(1.0)
-            self.descent.objective_changed()
+                self.model.blend_target(1.0)
+            self.model.descent.objective_changed()
             self.meter.new_period()
         return games
 
     def _play(self) -> list[tuple]:
-        if self.rng.random() < explore_rate(self.settings, self.step):
-            action = int(self.rng.integers(self.pool.num_actions))
-        else:
-            action = int(self._act(self.pool.obs)[0])
+        heartbeat.beat()
+        action = self._random_action(self.rng, explore_rate(self.settings, self.step))
+        if action is None:
+            action = int(self.model.act(self.pool.obs)[1].argmax())
         outcome = self.pool.step(np.array([action]))
         self.step += 1
         terminated, truncated = outcome.terminated[0], outcome.truncated[0]
@@ -87,30 +143,43 @@ class DQN(BatchedLearner):
             self.replay.start(self.pool.obs[0])
         return [(self.step, *game) for _, *game in outcome.games]
 
-    @torch.no_grad()
-    def _greedy(self, obs: Tensor) -> tuple[Tensor]:
-        return (self.network(obs).argmax(),)
+    def _random_action(self, rng: np.random.Generator, chance: float) -> int | None:
+        return int(rng.integers(self.pool.actions.size)) if rng.random() < chance else None
+
+    def _actions(self, outputs: np.ndarray, rng: np.random.Generator, evaluating: bool) -> np.ndarray:
+        chance = self.settings.eval_explore if evaluating else explore_rate(self.settings, self.step)
+        action = self._random_action(rng, chance)
+        return outputs.argmax(1) if action is None else np.array([action])
 
     def _descend(self, frames: Tensor, action: Tensor, reward: Tensor, terminated: Tensor) -> tuple[Tensor]:
-        settings, shape = self.settings, (-1, *self.pool.obs.shape[1:])
+        settings, descent, shape = self.settings, self.model.descent, (-1, *self.pool.obs.shape[1:])
         obs, next_obs = frames[:, :-1].reshape(shape), frames[:, 1:].reshape(shape)
-        with torch.no_grad():
-            next_q = self.target(next_obs)
-        discount = settings.gamma * ~terminated
-        loss, measures = dqn_loss(self._training_outputs(obs), action, reward, discount, next_q)
-        sizes = self.descent.step(loss)
+        next_q, discount = self.model.target_outputs(next_obs), settings.gamma * ~terminated
+        loss, measures = dqn_loss(descent.training_outputs(obs), action, reward, discount, next_q)
+        sizes = descent.step(loss)
         if settings.target_update == "polyak":
             # The network stands still until the next update, so the blends of the steps between are one.
             blends = settings.train_every if settings.polyak_per == "step" else 1
-            self._blend_target(1 - (1 - settings.polyak_rate) ** blends)
+            self.model.blend_target(1 - (1 - settings.polyak_rate) ** blends)
         return (torch.cat([sizes, measures]),)
 
-    @torch.no_grad()
-    def _blend_target(self, share: float) -> None:
-        torch._foreach_lerp_(list(self.target.parameters()), list(self.network.parameters()), share)
-        for target, source in zip(self.target.buffers(), self.network.buffers(), strict=True):
-            target.copy_(source)
+    def _recent_observations(self) -> Tensor:
+        if not len(self.replay):
+            return torch.tensor(self.pool.obs)
+        frames = self.replay.sample(DIAGNOSED_ROWS, np.random.default_rng(self.step))[0]
+        return torch.from_numpy(frames[:, :-1].reshape(-1, *self.pool.obs.shape[1:]))
 
-    def _evaluation_action(self, outputs: np.ndarray, rng: np.random.Generator) -> int:
-        explores = rng.random() < self.settings.eval_explore
-        return int(rng.integers(len(outputs)) if explores else outputs.argmax())
+    def telemetry(self) -> dict[str, float]:
+        return super().telemetry() | {"explore_rate": explore_rate(self.settings, self.step)}
+
+    def state(self) -> State:
+        state = super().state()
+        state["replay"] = self.replay.save()
+        return state
+
+    def restore(self, state: State) -> bool:
+        exact = super().restore(state)
+        self.replay.restore(state["replay"])
+        if not exact:
+            self.replay.start(self.pool.obs[0])
+        return exact

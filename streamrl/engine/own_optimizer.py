@@ -1,11 +1,12 @@
 """A user's torch optimiser: making it, annealing it, evaluating under it, and saving all its state."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_map, tree_map_only, tree_structure
@@ -14,8 +15,18 @@ from streamrl.engine import snapshot
 from streamrl.engine.optimizer_settings import Source, factory_of, name_of, settings_for
 from streamrl.engine.variables import is_users
 from streamrl.errors import BadInput
+from streamrl.seeds import GlobalRandom
 
-__all__ = ["evaluating", "make", "restore", "scale_step_size", "settings_for", "start_from", "state_of"]
+__all__ = [
+    "evaluating",
+    "make",
+    "rehearse",
+    "restore",
+    "scale_step_size",
+    "settings_for",
+    "start_from",
+    "state_of",
+]
 
 type State = dict[str, object]
 
@@ -76,6 +87,51 @@ def restore(
         snapshot.restore([optimizer, *others], [*_origins[optimizer][0], *kept], saved)
     else:
         _restore_format_1(optimizer, state)
+
+
+def rehearse(optimizer: Optimizer, others: Sequence[object] = (), kept: Sequence[Tensor] = ()) -> bool:
+    """Tries a few steps and undoes them. Gives whether they follow `scale_step_size`.
+
+    Raises BadInput if a checkpoint among them doesn't lead to the same weights again.
+    """
+    parameters = _origins[optimizer][0]
+
+    def checkpoint() -> Callable[[], None]:
+        saved = state_of(optimizer, others, kept)
+        tensors = [(parameter.detach().clone(), parameter.grad) for parameter in parameters]
+
+        def rewind() -> None:
+            for parameter, (weights, gradient) in zip(parameters, tensors, strict=True):
+                parameter.data.copy_(weights)
+                parameter.grad = gradient
+            restore(optimizer, saved, others, kept)
+
+        return rewind
+
+    def steps(then: Callable[[], None] = lambda: None) -> Tensor:
+        with GlobalRandom(0), torch.enable_grad():
+            for shift in (1.0, 2.5, 0.5):
+                for parameter in parameters:
+                    parameter.grad = None
+                torch.stack(
+                    [(parameter - shift).square().mean() for parameter in parameters]
+                ).sum().backward()
+                optimizer.step()
+        reached = torch.cat([parameter.detach().flatten() for parameter in parameters]).nan_to_num()
+        then()
+        return reached
+
+    to_start = checkpoint()
+    midway, to_midway = steps(), checkpoint()
+    reached, again = steps(to_midway), steps(to_midway)
+    scale_step_size(optimizer, 0.5)
+    halved = steps(to_start)
+    if reached.is_cpu and not torch.equal(reached, again):  # a GPU's sums need not repeat
+        raise BadInput(
+            f"{type(optimizer).__name__} takes other steps after a checkpoint is restored, so it has state or"
+            " randomness that can't be saved. Keep its state in attributes, and seed from torch or NumPy"
+        )
+    return torch.equal(reached, midway) or not torch.equal(reached, halved)
 
 
 def start_from(optimizer: Optimizer, state: Mapping[str, object]) -> None:

@@ -4,18 +4,11 @@
 saved elsewhere, and is only referred to, as is any view of its memory.
 """
 
-import inspect
 import io
-import itertools
 import pickle
-import sys
-import threading
-import weakref
 from collections.abc import Sequence
-from functools import reduce
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import FunctionType
 
-import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -23,10 +16,11 @@ from torch.utils.hooks import RemovableHandle
 
 from streamrl.engine.variables import Variable, outer_variables
 from streamrl.errors import BadInput
+from streamrl.pickling import Pickler
 
 # Torch has no public way to list a tensor's hooks.
 _ON_TENSORS = ("__dict__", "_backward_hooks", "_post_accumulate_grad_hooks")
-_NOT_STATE = (io.IOBase, type(threading.Lock()), type(threading.RLock()))
+_NOT_STATE = io.IOBase  # such as a log, which the new object has opened for itself
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError, ValueError)
 
 
@@ -57,16 +51,19 @@ def restore(owners: Sequence[object], kept: Sequence[object], saved: bytes) -> N
     RemovableHandle.next_id = max(RemovableHandle.next_id, item)  # or a new hook could replace a restored one
 
 
-def copy_attributes(source: nn.Module, target: nn.Module) -> None:
-    """Gives `target` all of its twin's state but the weights: buffers, plain attributes and forward hooks."""
-    pickler = _Pickler(list(source.modules()), list(source.parameters()))
+def attributes_of(network: nn.Module) -> bytes:
+    """All of a network's own state but its weights: buffers, plain attributes and forward hooks."""
+    pickler = _Pickler(list(network.modules()), list(network.parameters()))
     pickler.dump_attributes()
-    _Unpickler(pickler.file.getvalue(), list(target.modules()), list(target.parameters())).load_attributes()
+    return pickler.file.getvalue()
 
 
-class _Pickler(cloudpickle.Pickler):
-    """Pickle alone would part views from their memory, closures from their variables, and an optimiser from
-    its attributes."""
+def load_attributes(network: nn.Module, saved: bytes) -> None:
+    _Unpickler(saved, list(network.modules()), list(network.parameters())).load_attributes()
+
+
+class _Pickler(Pickler):
+    """Pickle alone would part a tensor's views from its memory, and an optimiser from its attributes."""
 
     def __init__(self, owners: Sequence[object], kept: Sequence[object]) -> None:
         self.file = io.BytesIO()
@@ -110,21 +107,8 @@ class _Pickler(cloudpickle.Pickler):
                 return _storage, (content.cpu().numpy().copy(), item.device)
             case np.ndarray(base=Tensor() as base):
                 return Tensor.numpy, (base,)
-            case np.ndarray(base=np.ndarray() as base) if base.flags.c_contiguous and base.dtype != object:
-                offset = item.ctypes.data - base.ctypes.data
-                return np.ndarray, (item.shape, item.dtype, base, offset, item.strides)
             case torch.optim.Optimizer():
                 return object.__new__, (type(item),), vars(item), None, None, _update
-            case FunctionType() if (module := _home_of_nested(item)) is not None:
-                names = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__")
-                state = {name: getattr(item, name) for name in names}
-                return _function, (item.__code__, module, item.__closure__), state, None, None, _assign
-            case CellType() if item != CellType():
-                return _cell, (), {"cell_contents": item.cell_contents}, None, None, _assign
-            case weakref.ref() if type(item) is weakref.ref and item() is not None:
-                return weakref.ref, (item(),)
-            case itertools.count():
-                return itertools.count, tuple(_number(part) for part in repr(item)[6:-1].split(","))
         return super().reducer_override(item)
 
 
@@ -157,19 +141,6 @@ def _address(memory: torch.UntypedStorage) -> tuple[int, int]:
     return memory.data_ptr(), memory.nbytes()
 
 
-def _home_of_nested(function: FunctionType) -> ModuleType | None:
-    """The module of a lambda or a closure, which can't be imported by its name."""
-    path = function.__qualname__.split(".")
-    named = reduce(lambda at, name: getattr(at, name, None), path, sys.modules.get(function.__module__))
-    module = sys.modules.get(function.__globals__.get("__name__", ""))
-    importable = named is function or (inspect.ismethod(named) and named.__func__ is function)
-    return module if module and vars(module) is function.__globals__ and not importable else None
-
-
-def _number(text: str) -> float:
-    return float(text) if "." in text or "e" in text else int(text)
-
-
 # Checkpoints name the functions below.
 
 
@@ -190,18 +161,5 @@ def _storage(content: np.ndarray, device: torch.device) -> torch.UntypedStorage:
     return torch.tensor(content, device=device).untyped_storage()
 
 
-def _function(code: CodeType, module: ModuleType, closure: tuple[CellType, ...] | None) -> FunctionType:
-    return FunctionType(code, vars(module), closure=closure)
-
-
-def _cell() -> CellType:
-    return CellType()
-
-
 def _update(item: object, attributes: dict[str, object]) -> None:
     vars(item).update(attributes)
-
-
-def _assign(item: object, attributes: dict[str, object]) -> None:
-    for name, value in attributes.items():
-        setattr(item, name, value)

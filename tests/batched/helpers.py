@@ -5,17 +5,34 @@ import io
 import numpy as np
 import torch
 
-from streamrl.agents.batched import make_learner
+from streamrl.agents.dqn import DQN
+from streamrl.agents.ppo import PPO
+from streamrl.envs.actions import Actions
+from streamrl.envs.families import family_of
 from streamrl.envs.pooled import Played, Pool
-from streamrl.spaces import parse_overrides, resolve, typed
+from streamrl.settings.completion import build, complete, reference
+from streamrl.spaces import parse_overrides
 
 
 def settings(line, **more):
-    return typed(resolve(parse_overrides(line.split()) | more).config)
+    given = parse_overrides(line.split()) | more
+    cls = {"ppo": PPO, "dqn": DQN}[given["agent"]].settings_type(reference(given.get("optimizer")))
+    family = family_of(given["env"]).name
+    return build(cls, complete(cls, given, family), family)
 
 
-def learner(line, scratch=None, **more):
-    return make_learner(settings(line, **more), scratch)
+def learner(line, scratch=None, pool=None, **more):
+    made = settings(line, **more)
+    return {"ppo": PPO, "dqn": DQN}[made.agent](made, scratch, pool)
+
+
+def after_each_update(trained, note):
+    update = trained.update
+    trained.update = lambda *arrays: (update(*arrays), note())[0]
+
+
+def adams_state(trained):
+    return trained.model.descent.final()["state"][0]
 
 
 def weights(network):
@@ -32,11 +49,11 @@ def through_a_file(state):
 class ScriptedPool(Pool):
     """One environment that repeats a script of (reward, event). It shows 10 x its game + its step."""
 
-    num_actions = 2
+    actions = Actions(2)
     action_after_lost_life = 1
 
     def __init__(self, script):
-        self.protocol, self.script, self.actions = {}, script, []
+        self.protocol, self.script, self.taken = {}, script, []
         self.game = self.clock = 0
         super().__init__(1)
 
@@ -45,8 +62,8 @@ class ScriptedPool(Pool):
         return np.float32([[10 * self.game]])
 
     def _play(self, actions, envs):
-        reward, event = self.script[len(self.actions) % len(self.script)]
-        self.actions.append(int(actions[0]))
+        reward, event = self.script[len(self.taken) % len(self.script)]
+        self.taken.append(int(actions[0]))
         self.clock += 1
         flags = (np.array([name in event]) for name in ("over", "timed out", "life lost"))
         return Played(np.float32([[10 * self.game + self.clock]]), np.array([float(reward)]), *flags)

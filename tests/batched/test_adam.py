@@ -64,5 +64,5 @@ def test_policy_survives_loading_copying_and_new_groups():
 
 
 def test_unknown_policy_is_refused():
-    with pytest.raises(streamrl.BadInput, match="'rel'"):
+    with pytest.raises(streamrl.BadInput, match="none, rel, mr"):
         streamrl.ResettableAdam([torch.zeros(1, requires_grad=True)], reset="relative")

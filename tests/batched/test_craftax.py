@@ -1,27 +1,13 @@
-import sys
-
 import numpy as np
-import pytest
 
-from streamrl import BadInput
-from streamrl.envs.games import CRAFTAX_ACHIEVEMENTS
-from streamrl.envs.pooled_factory import make_pool
-from streamrl.spaces import check_runnable, load_space
+from streamrl.envs.craftax import CRAFTAX_ACHIEVEMENTS
+from streamrl.envs.families import make_pool
+from streamrl.envs.task import Task
 from tests.batched.helpers import learner, through_a_file
 
-has_craftax = sys.version_info >= (3, 12)
-needs_craftax = pytest.mark.skipif(not has_craftax, reason="envpool ships Craftax for Python 3.12 and later")
 
-
-@pytest.mark.skipif(has_craftax, reason="only an older Python refuses")
-def test_an_older_python_says_so_before_anything_starts():
-    with pytest.raises(BadInput, match=r"Python 3\.12"):
-        check_runnable(spec.config for spec in load_space("ppo_craftax").trials())
-
-
-@needs_craftax
 def test_achievements_account_for_the_return():
-    pool, rng = make_pool("craftax/classic", list(range(16)), 150, threads=1), np.random.default_rng(0)
+    pool, rng = make_pool(Task("craftax/classic", {}, 150), list(range(16))), np.random.default_rng(0)
     outcomes = [pool.step(rng.integers(17, size=16)) for _ in range(320)]
     games = [game for outcome in outcomes for game in outcome.games]
     for _, score, length, mask in games:
@@ -37,7 +23,6 @@ def test_achievements_account_for_the_return():
     assert pool.protocol["craftax_version"].startswith("1.")
 
 
-@needs_craftax
 def test_ppo_trains_repeats_and_resumes():
     line = "agent=ppo env=craftax/classic num_envs=16 rollout_steps=32 max_episode_steps=60 adam_reset=rel"
     ppo, again = learner(line), learner(line)

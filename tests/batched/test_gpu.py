@@ -9,10 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from streamrl import BadInput
-from streamrl.engine.batched import gpu_check
+from streamrl.agents.gpu_check import CHECKS, TOLERANCE, check, disagreement, made_up_learner, trained
 from streamrl.engine.batched.descent import Descent
 from streamrl.engine.batched.device import choose_device
-from streamrl.engine.batched.gpu_check import CHECKS, TOLERANCE, disagreement, made_up_learner, trained
 from tests.batched.helpers import through_a_file, weights
 
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
@@ -57,14 +56,28 @@ def capture(graph, **options):
     graph.undo()
 
 
+@contextmanager
+def failing_capture(graph, **options):
+    with capture(graph):
+        yield
+    raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
+
+
 @pytest.fixture
 def use_graphs(monkeypatch):
-    def switch_on():
-        stream = SimpleNamespace(wait_stream=lambda other: None)
-        monkeypatch.setattr("streamrl.engine.batched.learner.has_graphs", lambda device: True)
+    """Learners for `cuda` run on the CPU, through the stand-in."""
+
+    def switch_on(capturing=capture):
+        stream, wanted = SimpleNamespace(wait_stream=lambda other: None), []
+        device = "streamrl.engine.batched.device"
+        monkeypatch.setattr(
+            f"{device}.choose_device", lambda name: wanted.append(name) or torch.device("cpu")
+        )
+        monkeypatch.setattr(f"{device}.has_graphs", lambda device: wanted[-1] == "cuda")
         monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
-        monkeypatch.setattr(torch.cuda, "graph", capture)
+        monkeypatch.setattr(torch.cuda, "graph", capturing)
         monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+        monkeypatch.setattr(torch.cuda, "device", nullcontext)
         monkeypatch.setattr(torch.cuda, "Stream", lambda device: stream)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
 
@@ -72,43 +85,53 @@ def use_graphs(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CHECKS)
-def test_replayed_graphs_train_exactly_as_eager_calls_do(name, use_graphs, tmp_path):
-    expected = trained(made_up_learner(CHECKS[name], "cpu", tmp_path))
+def test_replayed_graphs_train_exactly_as_the_plain_launches_after_a_failed_capture(
+    name, use_graphs, tmp_path, capsys
+):
+    use_graphs(failing_capture)
+    launched = made_up_learner(name, "cuda", tmp_path)
+    expected = trained(launched)
+    assert "not permitted when stream is capturing). Training goes on with plain" in capsys.readouterr().err
+    assert launched.update._graph.replays == 0
     use_graphs()
-    graphed = made_up_learner(CHECKS[name], "cpu", tmp_path)
-    found = trained(graphed)
-    assert disagreement(expected[:1], found[:1]) == 0
-    assert disagreement(expected, found) < 1e-4  # a GPU sums the update's norm in another order
-    assert graphed._act._graph.replays > 8 and graphed._update._graph.replays > 8
+    graphed = made_up_learner(name, "cuda", tmp_path)
+    assert disagreement(expected, trained(graphed)) == 0
+    assert graphed.model.acting._graph.replays > 8 and graphed.update._graph.replays > 8
 
 
-def test_an_eager_checkpoint_resumes_under_graphs(use_graphs, tmp_path):
-    given = CHECKS["PPO, Adam-Rel"]
-    first, eager = (made_up_learner(given, "cpu", tmp_path) for _ in range(2))
+def test_a_checkpoint_of_the_cpus_kernels_resumes_under_graphs(use_graphs, tmp_path):
     use_graphs()
-    graphed = made_up_learner(given, "cpu", tmp_path)
+    first, graphed = (made_up_learner("PPO with Adam-Rel", device, tmp_path) for device in ("cpu", "cuda"))
     first.advance(1)
-    for resumed in (eager, graphed):
-        resumed.restore(through_a_file(first.state()))
+    state, start = through_a_file(first.state()), weights(first.network)
+    on_cpu = made_up_learner("PPO with Adam-Rel", "cpu", tmp_path)
+    for resumed in (on_cpu, graphed):
+        resumed.restore(state)
         resumed.advance(96)
-    assert torch.equal(weights(eager.network), weights(graphed.network))
-    assert graphed.descent.optimizer.param_groups[0]["capturable"]
+    expected, found = ([(weights(each.network) - start).numpy()] for each in (on_cpu, graphed))
+    assert disagreement(expected, found) < TOLERANCE / 4
 
 
-@pytest.mark.parametrize("name", CHECKS)
-def test_the_check_passes_other_rounding_and_fails_a_lost_reset(name, monkeypatch, tmp_path):
-    expected = trained(made_up_learner(CHECKS[name], "cpu", tmp_path))
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.backends.mkldnn, "enabled", False)
-        assert disagreement(expected, trained(made_up_learner(CHECKS[name], "cpu", tmp_path))) < TOLERANCE / 4
-    monkeypatch.setattr(Descent, "objective_changed", lambda self: None)
-    assert disagreement(expected, trained(made_up_learner(CHECKS[name], "cpu", tmp_path))) > 2 * TOLERANCE
+def test_the_check_says_which_means_ran(use_graphs):
+    use_graphs()
+    assert check("cuda:1").endswith("through CUDA graphs")
+    use_graphs(failing_capture)
+    assert "through plain launches" in check("cuda:1")
+
+
+def test_the_check_fails_a_gpu_that_loses_a_reset(use_graphs, monkeypatch):
+    use_graphs()
+    reset = Descent.objective_changed
+    monkeypatch.setattr(Descent, "objective_changed", lambda self: type(self) is Descent or reset(self))
+    with pytest.raises(BadInput, match="differs between this GPU and the CPU"):
+        check()
 
 
 @no_gpu
-def test_a_gpu_that_is_asked_for_or_seen_but_does_not_work_is_an_error(monkeypatch, capsys):
+def test_a_gpu_that_is_asked_for_or_seen_but_does_not_work_is_an_error(monkeypatch):
     assert choose_device("auto").type == "cpu"
-    assert gpu_check.main() == 2 and "can't use a GPU" in capsys.readouterr().err
+    with pytest.raises(BadInput, match="can't train on cuda"):
+        check()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     with pytest.raises(BadInput, match="can't use a GPU"):
         choose_device("auto")
@@ -116,4 +139,4 @@ def test_a_gpu_that_is_asked_for_or_seen_but_does_not_work_is_an_error(monkeypat
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_gpu_agrees_with_the_cpu():
-    assert gpu_check.main() == 0
+    assert check().endswith("through CUDA graphs")

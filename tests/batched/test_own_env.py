@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from streamrl.engine.batched.settings import memory_bytes
-from streamrl.envs.pooled_factory import make_pool
-from streamrl.spaces import resolve
-from tests.batched.helpers import learner
+from streamrl.agents.dqn import DQN
+from streamrl.envs.families import make_pool
+from streamrl.envs.task import Task
+from tests.batched.helpers import learner, settings
 
 CODE = """
 import gymnasium
@@ -53,7 +53,7 @@ def own(tmp_path):
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_images_come_channels_first_and_all_else_flat(name, own):
-    obs = make_pool(f"{own}:{name}", [0, 1], 10, threads=1).obs
+    obs = make_pool(Task(f"{own}:{name}"), [0, 1]).obs
     assert obs.shape == (2, *SHAPES[name]) and obs.dtype == (np.uint8 if name == "Colour" else np.float32)
 
 
@@ -68,5 +68,7 @@ def test_both_agents_learn_an_environment_of_the_users(agent, name, own):
 
 
 def test_memory_estimate_follows_the_size_of_the_observations(own):
-    small, large = (resolve({"agent": "dqn", "env": f"{own}:{name}"}).config for name in ("Match", "Large"))
-    assert 6e9 < memory_bytes(large) - memory_bytes(small) < 7e9  # 100,000 frames of 60 kB
+    small, large = (
+        DQN.memory_bytes(settings("agent=dqn", env=f"{own}:{name}")) for name in ("Match", "Large")
+    )
+    assert 6e9 < large - small < 7e9  # 100,000 frames of 60 kB

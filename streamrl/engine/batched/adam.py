@@ -1,14 +1,23 @@
 """Adam on local time."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from streamrl.errors import unknown
 
 # What each policy zeroes in torch's state: t; or t, m and v (and AMSGrad's largest v).
 _ZEROED = {"none": (), "rel": ("step",), "mr": ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")}
+
+
+def forget(states: Iterable[dict[str, Tensor | int]], reset: str) -> None:
+    """Applies a reset policy to Adam's state for each weight. In place, as a CUDA graph holds addresses."""
+    for state in states if _ZEROED[reset] else ():
+        for name in state.keys() & _ZEROED[reset]:
+            state[name] = state[name].zero_() if isinstance(state[name], Tensor) else 0
 
 
 class ResettableAdam(torch.optim.Adam):
@@ -47,10 +56,7 @@ class ResettableAdam(torch.optim.Adam):
     def objective_changed(self) -> None:
         """Call this after a new rollout, or a new target network."""
         for group in self.param_groups:
-            for parameter in group["params"]:
-                for name, value in self.state.get(parameter, {}).items():
-                    if name in _ZEROED[group["reset"]]:
-                        value.zero_()  # in place, as a CUDA graph holds its address
+            forget((self.state.get(parameter, {}) for parameter in group["params"]), group["reset"])
 
     def _complete(self, group: dict[str, Any]) -> None:
         if group.setdefault("reset", self.defaults["reset"]) not in _ZEROED:

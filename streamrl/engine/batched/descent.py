@@ -1,78 +1,167 @@
-"""One step of gradient descent, measured as in Figure 5 of Ellis et al."""
+"""A network under its optimiser, through autograd. Each step is measured as in Figure 5 of Ellis et al."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from streamrl.engine.batched import own_optimizer
-from streamrl.engine.batched.adam import ResettableAdam
+from streamrl.engine import own_optimizer, snapshot
+from streamrl.engine.batched.adam import ResettableAdam, forget
+from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.device import copied
-from streamrl.engine.batched.movement import Movement, OnePassMovement
-from streamrl.engine.batched.settings import BatchedSettings
+from streamrl.errors import BadInput
 
-MEASURES = ("grad_norm", "update_norm", "max_update")
+type Moments = dict[str, Tensor]
 
 
 class Descent:
+    """With the built-in Adam. `followers` are networks to checkpoint with this one, such as a target."""
+
+    optimizer: torch.optim.Optimizer
+
     def __init__(
-        self, network: nn.Module, settings: BatchedSettings, device: torch.device, graphed: bool
+        self, network: nn.Module, settings: BatchedSettings, followers: Sequence[nn.Module], graphed: bool
     ) -> None:
-        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self._max_grad_norm, self._device = settings.max_grad_norm, device
-        self._is_adam = self._known_to_save = settings.optimizer == "adam"
-        if self._is_adam:
-            # A CUDA graph would keep a Python number for good, so the step size is a tensor.
-            self._placement = {"lr": torch.tensor(settings.lr, device=device), "capturable": graphed}
-            self.optimizer: torch.optim.Optimizer = ResettableAdam(
-                self._parameters,
-                betas=(settings.beta0, settings.beta2),
-                eps=settings.eps,
-                reset=settings.adam_reset,
-                **self._placement,
-            )
-        else:
-            self.optimizer = own_optimizer.make(self._parameters, settings)
-        self._step_sizes = [float(group["lr"]) for group in self.optimizer.param_groups]
-        one_pass = settings.built_in and device.type == "cpu" and not graphed
-        self._movement = (OnePassMovement if one_pass else Movement)(self._parameters)
+        self.network, self.settings = network, settings
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self._share = 1.0  # of the step size
+        # A user's modules may hold more than their `state_dict`.
+        users = [] if settings.network == "default" else [network, *followers]
+        self._modules = [module for each in users for module in each.modules()]
+        self._weights = [parameter for each in users for parameter in each.parameters()]
+        self._start(graphed)
+
+    def _start(self, graphed: bool) -> None:
+        settings, device = self.settings, self.parameters[0].device
+        self.optimizer = ResettableAdam(
+            self.parameters,
+            lr=torch.tensor(settings.lr, device=device),  # a CUDA graph would keep a number for good
+            betas=(settings.beta0, settings.beta2),
+            eps=settings.eps,
+            capturable=graphed,
+        )
+        self._before = [torch.empty_like(parameter) for parameter in self.parameters]
+        self._moments = [
+            {"step": torch.zeros((), device=device)} | {name: torch.zeros_like(p) for name in MOMENTS}
+            for p in self.parameters
+        ]
+        self.optimizer.state.update(zip(self.parameters, self._moments, strict=True))
+
+    @torch.no_grad()
+    def outputs(self, obs: Tensor) -> Tensor:
+        return self.network(obs)
+
+    def training_outputs(self, obs: Tensor) -> Tensor:
+        """A user's dropout or batch normalisation is in training mode for the loss alone."""
+        if not self._modules:
+            return self.network(obs)
+        outputs = self.network.train()(obs)
+        self.network.eval()
+        return outputs
 
     def step(self, loss: Tensor) -> Tensor:
-        """Returns the gradient's norm before clipping, the update's norm, and the largest update."""
-        for parameter in self._parameters:
+        """Gives each tensor's gradient norm before clipping, then its update's, and the largest update."""
+        for parameter in self.parameters:
             parameter.grad = None
         loss.backward()
-        norms = torch._foreach_norm([p.grad for p in self._parameters if p.grad is not None])
-        grad_norm = torch.linalg.vector_norm(torch.stack(norms))
-        if self._max_grad_norm:
-            nn.utils.clip_grads_with_norm_(self._parameters, self._max_grad_norm, grad_norm)
-        moved = self._movement.during(self.optimizer.step)
-        if not self._known_to_save:  # fail now, rather than at the first checkpoint
-            self.state()
-            self._known_to_save = True
-        return torch.cat([grad_norm[None], moved])
+        with torch.no_grad():
+            gradients = [p.new_zeros(1) if p.grad is None else p.grad for p in self.parameters]
+            grad_norms = torch.stack(torch._foreach_norm(gradients))
+            if self.settings.max_grad_norm:
+                nn.utils.clip_grads_with_norm_(
+                    self.parameters, self.settings.max_grad_norm, grad_norms.norm()
+                )
+            torch._foreach_copy_(self._before, self.parameters)
+        self.optimizer.step()
+        with torch.no_grad():
+            torch._foreach_sub_(self._before, self.parameters)
+            update_norms = torch.stack(torch._foreach_norm(self._before))
+            torch._foreach_abs_(self._before)
+            largest = torch.stack(torch._foreach_max(self._before)).amax(0, keepdim=True)
+            return torch.cat([grad_norms, update_norms, largest])
 
     def objective_changed(self) -> None:
+        forget(self._moments, self.settings.adam_reset)
+
+    @property
+    def step_size(self) -> float:
+        return self.settings.lr * self._share
+
+    def anneal(self, share: float) -> None:
+        self._share = share
+        self.optimizer.param_groups[0]["lr"].fill_(self.step_size)
+
+    def state(self) -> dict[str, object]:
+        """All but the weights. Adam's part is in torch's format."""
+        users = snapshot.save(self._modules, self._weights) if self._modules else None
+        return self.final() | {"share": self._share, "networks": users}
+
+    def restore(self, state: Mapping[str, object]) -> None:
+        """Call it once the networks have their weights back."""
+        self._load_moments(state)
+        self._share = float(str(state.get("share", 1.0)))
+        if isinstance(users := state.get("networks"), bytes):
+            snapshot.restore(self._modules, self._weights, users)
+
+    def final(self) -> dict[str, object]:
+        return {"state": copied(dict(enumerate(self._moments)))}
+
+    def start_from(self, final: Mapping[str, object]) -> None:
+        """Another kind of optimiser's state is of no use, and this one then starts fresh."""
+        if "state" in final:
+            self._load_moments(final)
+
+    def _load_moments(self, state: Mapping[str, object]) -> None:
+        """In place, as a fused step assumes the weights' layout, and a graph or a kernel holds addresses."""
+        saved = state["state"]
+        assert isinstance(saved, dict)
+        for number, moments in saved.items():
+            for name, tensor in self._moments[number].items():
+                tensor.copy_(moments[name])
+
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class OwnDescent(Descent):
+    """With a user's optimiser."""
+
+    def _start(self, graphed: bool) -> None:
+        settings, name = self.settings, self.settings.optimizer.partition("@")[0]
+        self.optimizer = own_optimizer.make(self.parameters, settings)
+        self._before = [torch.empty_like(parameter) for parameter in self.parameters]
+        if settings.adam_reset != "none" and not isinstance(self.optimizer, torch.optim.Adam):
+            raise BadInput(
+                f"adam_reset is for Adam and AdamW, and {name} gives a {type(self.optimizer).__name__}."
+                " Give that an objective_changed() method instead"
+            )
+        self._anneals = own_optimizer.rehearse(self.optimizer, self._modules, self._weights)
+
+    def objective_changed(self) -> None:
+        if self.settings.adam_reset != "none":
+            forget(self.optimizer.state.values(), self.settings.adam_reset)
         if hasattr(self.optimizer, "objective_changed"):
             self.optimizer.objective_changed()
 
-    def scale_step_size(self, share: float) -> None:
-        for group, step_size in zip(self.optimizer.param_groups, self._step_sizes, strict=True):
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(step_size * share)
-            else:
-                group["lr"] = step_size * share
+    def anneal(self, share: float) -> None:
+        if not self._anneals:
+            raise BadInput(
+                f"{self.settings.optimizer.partition('@')[0]} takes the same steps whatever `lr` its"
+                " param_groups hold, so it can't be annealed. Read lr from there, or set anneal_lr=false"
+            )
+        if self._share:
+            own_optimizer.scale_step_size(self.optimizer, share / self._share)
+        self._share = share
 
-    def state(self) -> dict[str, Any]:
-        return (
-            copied(self.optimizer.state_dict()) if self._is_adam else own_optimizer.state_of(self.optimizer)
-        )
+    def state(self) -> dict[str, object]:
+        return own_optimizer.state_of(self.optimizer, self._modules, self._weights) | {"share": self._share}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Call it once the network has its weights back."""
-        if self._is_adam:
-            self.optimizer.load_state_dict(copied(state))
-            self.optimizer.param_groups[0].update(self._placement)  # the state may be another device's
-        else:
-            own_optimizer.restore(self.optimizer, state, self._device)
-        self._movement = type(self._movement)(self._parameters)
+    def restore(self, state: Mapping[str, object]) -> None:
+        own_optimizer.restore(self.optimizer, state, self._modules, self._weights)
+        self._share = float(str(state.get("share", 1.0)))
+
+    def final(self) -> dict[str, object]:
+        return own_optimizer.state_of(self.optimizer)
+
+    def start_from(self, final: Mapping[str, object]) -> None:
+        own_optimizer.start_from(self.optimizer, final)

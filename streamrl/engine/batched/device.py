@@ -3,10 +3,10 @@
 import ctypes
 import gc
 import platform
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -48,12 +48,15 @@ def keep_freed_memory() -> None:
         mallopt(mmap_threshold, 32 * 2**20)
 
 
-def copied(state: Any, device: torch.device | str = "cpu") -> Any:
-    return tree_map_only(Tensor, lambda tensor: tensor.detach().to(device, copy=True), state)
+def copied[T](state: T) -> T:
+    """With its tensors on the host, in torch's usual layout."""
+    layout = torch.contiguous_format
+    return tree_map_only(Tensor, lambda t: t.detach().to("cpu", memory_format=layout, copy=True), state)
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    return _staged(array, device).to(device, non_blocking=True)
+    staged = _staged(array, device)
+    return staged.to(device, non_blocking=True) if device.type == "cuda" else staged
 
 
 def _staged(array: np.ndarray, device: torch.device) -> Tensor:
@@ -69,11 +72,11 @@ def on_device(function: Step, device: torch.device, graphed: bool) -> Step:
     """`function` of tensors as a function of NumPy arrays, which a GPU replays as one CUDA graph."""
     if graphed:
         return Graphed(function, device)
-    return lambda *arrays: function(*(upload(array, device) for array in arrays))
+    return lambda *arrays: function(*[upload(array, device) for array in arrays])
 
 
 class Graphed:
-    """Each call runs `function` exactly once: eagerly at first, and then by replay.
+    """Each call runs `function` exactly once: eagerly at first, and then by replay if it can be captured.
 
     Shapes must not change, and whatever else `function` reads must change in place only. A call overwrites
     the outputs of the one before.
@@ -86,6 +89,7 @@ class Graphed:
         self._inputs: list[Tensor] = []
         self._outputs: tuple[Tensor, ...] = ()
         self._calls = 0
+        self.failure: str | None = None  # why the capture failed
 
     def __call__(self, *arrays: np.ndarray) -> tuple[Tensor, ...]:
         staged = [_staged(array, self._device) for array in arrays]
@@ -93,16 +97,31 @@ class Graphed:
         for fixed, source in zip(self._inputs, staged, strict=True):
             fixed.copy_(source, non_blocking=True)
         self._calls += 1
-        if self._calls <= _EAGER_CALLS:
-            return self._warm_up()
         if self._calls == _EAGER_CALLS + 1:
-            gc.collect()  # a dead graph that is freed during a capture ruins it (pytorch#161037)
-            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._outputs = self._function(*self._inputs)  # records the kernels, and runs none
+            self._capture()
+        if self._calls <= _EAGER_CALLS or self.failure:
+            return self._launch()
         self._graph.replay()
         return self._outputs
 
-    def _warm_up(self) -> tuple[Tensor, ...]:
+    def _capture(self) -> None:
+        gc.collect()  # a dead graph that is freed during a capture ruins it (pytorch#161037)
+        try:
+            with (
+                torch.cuda.stream(self._stream),  # torch leaves its stream current if a capture fails
+                torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
+                self._outputs = self._function(*self._inputs)  # records the kernels, and runs none
+        except RuntimeError as error:
+            self.failure = str(error.__context__ or error).strip().partition("\n")[0] or repr(error)
+            self._stream = torch.cuda.Stream(self._device)
+            print(
+                f"A CUDA graph could not be captured ({self.failure}). Training goes on with plain launches"
+                " on the same GPU, which is slower.",
+                file=sys.stderr,
+            )
+
+    def _launch(self) -> tuple[Tensor, ...]:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")

@@ -1,14 +1,14 @@
 """Layers that compute what torch's own do, in the order and with the library that a CPU does fastest."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import BackwardCFunction, FunctionCtx
 from torch.nn import functional
 
 # MKL, which torch uses for dense layers, runs at half of oneDNN's speed on AMD's processors.
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 _ONEDNN_FROM_PRODUCTS = 2**22  # below this, oneDNN's cost per call outweighs its speed
+PIXEL_SCALE = 1 / 255
 _CACHED_PIXELS = 32 * 4 * 84 * 84  # images whose activations stay in a core's cache
 
 
@@ -19,13 +19,13 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 class _OneDNNLinear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: FunctionCtx, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
         product = _product(weight, x).t().contiguous() if 16 <= len(x) < len(weight) else _product(x, weight)
         return product.add_(bias)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+    def backward(ctx: BackwardCFunction, dy: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
         x, weight = ctx.saved_tensors
         dx = _product(dy, weight.t()) if ctx.needs_input_grad[0] else None
         return dx, _product(dy.t(), x.t()), dy.sum(0)
@@ -39,13 +39,15 @@ class Dense(nn.Linear):
         return super().forward(x)
 
 
-def as_floats(obs: Tensor) -> Tensor:
-    """Observations as a network sees them: the bytes of an image are scaled to [0, 1]."""
-    return obs.float().mul_(1 / 255) if obs.dtype == torch.uint8 and obs.dim() == 4 else obs.float()
+def as_floats(obs: Tensor, pixels: bool) -> Tensor:
+    """Observations as a network sees them: pixels are scaled to [0, 1]."""
+    return obs * PIXEL_SCALE if pixels else obs.float()
 
 
 def channels_last(images: Tensor) -> Tensor:
-    if not images.is_cpu or images.dtype != torch.uint8:
+    if not images.is_cpu:
+        return images  # in float32 a V100 is faster with channels first (pytorch#44943)
+    if images.dtype != torch.uint8:
         return images.contiguous(memory_format=torch.channels_last)
     # The same transposition, ten times faster: this kernel is vectorised for bytes, and `contiguous` is not.
     count, channels, height, width = images.shape
@@ -57,19 +59,38 @@ def channels_last(images: Tensor) -> Tensor:
 class Convolutions(nn.Sequential):
     """From raw images, channels first, to flat features, channels last."""
 
+    def __init__(self, pixels: bool) -> None:
+        super().__init__()
+        self.pixels = pixels
+
     def forward(self, images: Tensor) -> Tensor:
         at_once = max(1, _CACHED_PIXELS * torch.get_num_threads() // images[0].numel())
-        if not images.is_cpu or len(images) <= at_once:
+        if not (images.is_cpu and torch.is_grad_enabled()) or len(images) <= at_once:
             return self._features(images)
         return torch.cat([self._features(part) for part in images.split(at_once)])
 
     def _features(self, images: Tensor) -> Tensor:
-        return super().forward(as_floats(channels_last(images))).permute(0, 2, 3, 1).flatten(1)
+        return super().forward(as_floats(channels_last(images), self.pixels)).permute(0, 2, 3, 1).flatten(1)
 
 
 class Vectors(nn.Module):
+    def __init__(self, pixels: bool) -> None:
+        super().__init__()
+        self.pixels = pixels
+
     def forward(self, obs: Tensor) -> Tensor:
-        return as_floats(obs).flatten(1)
+        return as_floats(obs, self.pixels).flatten(1)
+
+
+class Constant(nn.Module):
+    """Learned outputs that no input changes."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bias.expand(len(x), -1)
 
 
 class SideBySide(nn.ModuleList):

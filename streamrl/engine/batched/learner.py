@@ -1,87 +1,146 @@
-"""What PPO and DQN share as learners of a trial: set-up, evaluation, telemetry and state."""
+"""What batched agents share as learners of a trial: set-up, evaluation, telemetry and state."""
 
+import copy
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict
-from functools import partial
-from typing import Any
+from contextlib import closing
+from pathlib import Path
+from typing import ClassVar, NotRequired, TypedDict
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from streamrl import user_code
-from streamrl.engine.batched.descent import Descent
-from streamrl.engine.batched.device import (
-    RandomStream,
-    Step,
-    choose_device,
-    copied,
-    has_graphs,
-    keep_freed_memory,
-    numerics,
-    on_device,
-    upload,
-)
-from streamrl.engine.batched.meter import Meter
-from streamrl.engine.batched.networks import Shape, own_network
-from streamrl.engine.batched.settings import BatchedSettings, memory_bytes, with_optimizer
-from streamrl.envs.pooled import Pool
-from streamrl.envs.pooled_factory import evaluation_seed, make_pool, training_seeds
+from streamrl import heartbeat
+from streamrl.engine import diagnostics, own_optimizer
+from streamrl.engine.batched import normalisers
+from streamrl.engine.batched.base_settings import BatchedSettings
+from streamrl.engine.batched.device import Step
+from streamrl.engine.batched.memory import refuse_unless_it_fits
+from streamrl.engine.batched.meter import Meter, MeterState
+from streamrl.engine.batched.model import Model, Weights, weights_of
+from streamrl.engine.batched.networks import Observations, own_network
+from streamrl.engine.batched.normalisers import Normalisers
+from streamrl.engine.batched.replay import ReplayState
+from streamrl.envs.families import make_pool
+from streamrl.envs.pool_seeds import evaluation_seed, training_seeds
+from streamrl.envs.pooled import Pool, PoolState
+from streamrl.envs.task import Task
+from streamrl.errors import BadInput
 
-PoolMaker = Callable[[list[int]], Pool]  # from a seed for each environment
+DIAGNOSED_ROWS = 128  # observations on which units count as dormant
 
 
-class BatchedLearner(ABC):
+class State(TypedDict):
+    step: int
+    network: Weights
+    target: NotRequired[Weights]
+    optimizer: dict[str, object]
+    normalisers: NotRequired[normalisers.State]
+    meter: MeterState
+    rng: str
+    torch_rng: dict[str, Tensor]
+    restarts: int
+    pool: PoolState
+    replay: NotRequired[ReplayState]
+
+
+class Final(TypedDict):
+    network: Weights
+    normalisers: normalisers.State
+    networks: NotRequired[dict[str, Weights]]
+    optimizer: NotRequired[dict[str, object]]
+    attributes: NotRequired[dict[str, bytes]]  # what a user's network holds beside its weights, by its name
+
+
+class BatchedLearner[S: BatchedSettings](ABC):
     """Every random number of the algorithms comes from `rng` on the host, so devices draw the same ones."""
 
-    default_network: Callable[[Shape, int, int], nn.Module]
-    extra_outputs: int  # beyond one for each action
-    measures: tuple[str, ...]  # what an update reports, after the descent's own measures
-    _act: Step
-    _update: Step
+    Settings: ClassVar[type[BatchedSettings]]
+    continuous: ClassVar[bool]  # whether it takes continuous actions too
+    measures: ClassVar[tuple[str, ...]]  # what its loss reports
+    sized_by: ClassVar[str]  # the settings that decide its memory
 
-    Settings: type[BatchedSettings]
+    update: Step
+    model: Model
+    meter: Meter
+    normalisers: Normalisers
+    networks: dict[str, nn.Module]
 
     @classmethod
     def settings_type(cls, optimizer: str | None = None) -> type[BatchedSettings]:
-        own = optimizer is not None and user_code.is_reference(optimizer)
-        return with_optimizer(cls.__name__.lower(), optimizer) if own else cls.Settings
+        return (
+            cls.Settings
+            if optimizer in (None, "adam")
+            else own_optimizer.settings_for(cls.Settings, optimizer)
+        )
 
     @classmethod
-    def memory_bytes(cls, settings: BatchedSettings) -> int:
-        return memory_bytes(asdict(settings))
+    @abstractmethod
+    def memory_bytes(cls, settings: S) -> int:
+        """The most that a trial holds in the host's memory, roughly."""
 
-    def __init__(
-        self, settings: BatchedSettings, pools: PoolMaker | None, num_envs: int, period_updates: int
-    ) -> None:
-        self.settings = settings
-        self._make_pool = pools or partial(
-            make_pool, settings.env, max_episode_steps=settings.max_episode_steps, threads=settings.threads
-        )
-        self.device = choose_device(settings.device)
-        # Users' code may branch on its data or count in Python, which a graph would silently freeze.
-        self._graphed = settings.built_in and has_graphs(self.device)
-        keep_freed_memory()
-        self.step = 0
+    @classmethod
+    def scratch_bytes(cls, settings: S) -> int:
+        """The most that a trial keeps on disk beside its checkpoints."""
+        return 0
+
+    def __init__(self, settings: S, scratch: Path, num_envs: int, pool: Pool | None) -> None:
+        refuse_unless_it_fits(self.memory_bytes(settings), settings, self.sized_by)
+        self.settings, self._scratch = settings, scratch
+        self.step = self._restarts = 0
         self.rng = np.random.default_rng(settings.seed)
-        self._restarts = 0
-        self.pool = self._make_pool(training_seeds(settings.seed, num_envs, self._restarts))
+        seeds = training_seeds(settings.seed, num_envs, self._restarts)
+        self.pool = pool or make_pool(Task.of(settings), seeds, settings.threads)
         self.protocol, self.episode_columns = self.pool.protocol, ("step", *self.pool.columns)
+        try:
+            self._build()
+        except BaseException:
+            self.pool.close()
+            raise
 
-        self._torch_random = RandomStream(settings.seed, self.device)
-        with numerics(settings.threads), self._torch_random:
-            self.network = self._make_network().to(self.device).eval()
-            self.descent = Descent(self.network, settings, self.device, self._graphed)
-        self.meter = Meter(self.measures, period_updates, self.device)
+    @abstractmethod
+    def _build(self) -> None:
+        """Makes the normalisers, calls `_build_model`, and makes all else that follows the pool's spaces."""
+
+    @abstractmethod
+    def _default_network(self, observations: Observations) -> nn.Module: ...
 
     @abstractmethod
     def _train(self) -> list[tuple]:
         """Takes the fewest steps that the agent can, and returns the rows of the games that ended."""
 
     @abstractmethod
-    def _evaluation_action(self, outputs: np.ndarray, rng: np.random.Generator) -> int: ...
+    def _actions(self, outputs: np.ndarray, rng: np.random.Generator, evaluating: bool) -> np.ndarray: ...
+
+    @abstractmethod
+    def _recent_observations(self) -> Tensor:
+        """Up to DIAGNOSED_ROWS of them, drawn without `rng`."""
+
+    @abstractmethod
+    def _named_networks(self) -> dict[str, nn.Module]:
+        """Those that learn."""
+
+    def _build_model(self, outputs: int, period_updates: int, target: bool = False) -> None:
+        obs = torch.tensor(self.normalisers.observations(self.pool.obs))
+        observations = Observations(tuple(obs.shape[1:]), self.pool.pixels and obs.dtype == torch.uint8)
+
+        def network() -> nn.Module:
+            if self.settings.network == "default":
+                return self._default_network(observations)
+            return own_network(self.settings.network, obs, observations.pixels, outputs)
+
+        self.model = Model(network, observations, self.settings, target)
+        self.networks = self._named_networks()
+        layers = diagnostics.layer_names(self.networks)
+        self.networks |= {"target": self.model.target} if self.model.target else {}
+        tensors = [layers[id(parameter)] for parameter in self.model.descent.parameters]
+        self.meter = Meter(self.measures, tensors, period_updates, self.model.device)
+
+    @property
+    def network(self) -> nn.Module:
+        return self.model.network
 
     @property
     def diverged(self) -> bool:
@@ -89,83 +148,122 @@ class BatchedLearner(ABC):
 
     def advance(self, until: int) -> list[tuple]:
         games: list[tuple] = []
-        with numerics(self.settings.threads), self._torch_random:
-            while self.step < until and not self.diverged:
+        with self.model.training():
+            while self.step < until and self.meter.diverged_at is None:
                 games += self._train()
         self.meter.collect()
         if self.meter.diverged_at is not None:
             self.step = self.meter.diverged_at  # the meter hears of it some updates late
         return [game for game in games if game[0] <= self.step]
 
-    def evaluate(self, episodes: int) -> list[float]:
+    @property
+    def exact(self) -> bool:
+        return "games" in self.pool.state()
+
+    def observations(self) -> Tensor:
+        """A batch of recent ones, as the networks take them."""
+        return self._recent_observations().to(self.model.device)
+
+    def unfinished(self) -> list[tuple[float, int]]:
+        return self.pool.unfinished()
+
+    def evaluate(self, episodes: int, on_frame: Callable[[np.ndarray], object] | None = None) -> list[float]:
         rng = np.random.default_rng([self.settings.seed, self.step, 1])
-        pool = self._make_pool([evaluation_seed(self.settings.seed, rng)])
         scores: list[float] = []
-        with numerics(self.settings.threads), RandomStream(self.step, self.device):
+        pool = self.pool.for_evaluation(evaluation_seed(self.settings.seed, rng))
+        with closing(pool), self.model.undisturbed(self.step), self.model.evaluating():
             while len(scores) < episodes:
-                action = self._evaluation_action(self._outputs(pool.obs)[0], rng)
-                scores += [score for _, score, *_ in pool.step(np.array([action])).games]
-        pool.close()
+                heartbeat.beat()
+                if on_frame:
+                    on_frame(pool.render())
+                scores += [score for _, score, *_ in pool.step(self._act_on(pool.obs, rng, True)).games]
         return scores
 
+    def policy(self, seed: int) -> Callable[[object], object]:
+        """From an environment's own observation to its action, as in evaluation, with today's weights."""
+        rng, network, scales = (
+            np.random.default_rng(seed),
+            self.model.frozen(),
+            copy.deepcopy(self.normalisers),
+        )
+
+        def act(raw: object) -> object:
+            outputs = network(scales.observations(self.pool.observe(raw)[None]))
+            return self.pool.to_env(self._actions(outputs, rng, True)[0])
+
+        return act
+
     def telemetry(self) -> dict[str, float]:
-        return self.meter.window()
+        diagnosed = self.model.diagnose(self.observations())
+        return self.meter.window() | {"step_size": self.model.descent.step_size} | diagnosed
 
     def profile(self) -> list[tuple]:
         return self.meter.profile()
 
-    def state(self) -> dict[str, Any]:
-        return {
+    def state(self) -> State:
+        state: State = {
             "step": self.step,
-            "network": copied(dict(self.network.state_dict())),
-            "optimizer": self.descent.state(),
+            "network": weights_of(self.network),
+            "optimizer": self.model.descent.state(),
+            "normalisers": self.normalisers.state(),
             "meter": self.meter.state(),
             "rng": json.dumps(self.rng.bit_generator.state),
-            "torch_rng": dict(self._torch_random.states),
+            "torch_rng": dict(self.model.random.states),
             "restarts": self._restarts,
             "pool": self.pool.state(),
         }
+        if self.model.target:
+            state["target"] = weights_of(self.model.target)
+        return state
 
-    def restore(self, state: dict[str, Any]) -> bool:
-        """Whether the games go on where they were. If they couldn't be saved, new ones start."""
-        self.step = state["step"]
-        self.network.load_state_dict(state["network"])
-        self.descent.restore(state["optimizer"])
+    def restore(self, state: State) -> bool:
+        """Whether the games go on where they were. If they couldn't be saved, others stand in for them."""
+        before = self.pool.obs
+        seeds = training_seeds(self.settings.seed, len(before), state["restarts"] + 1)
+        exact = self.pool.restore(state["pool"], seeds)
+        if (before.shape, before.dtype) != (self.pool.obs.shape, self.pool.obs.dtype):
+            self._build()  # the trial began under a version that saw this environment otherwise
+        self.step, self._restarts = state["step"], state["restarts"] + (not exact)
+        self.model.load_weights(state["network"], state.get("target"))
+        self.model.descent.restore(state["optimizer"])
+        self.model.random.states |= state["torch_rng"]
+        self.normalisers.restore(state.get("normalisers", {}), same_games=exact)
         self.meter.restore(state["meter"])
         self.rng.bit_generator.state = json.loads(state["rng"])
-        self._torch_random.states |= state["torch_rng"]
-        if state["pool"]:
-            self.pool.restore(state["pool"])
-            return True
-        self._restarts = state["restarts"] + 1
-        self.pool.close()
-        self.pool = self._make_pool(training_seeds(self.settings.seed, len(self.pool.obs), self._restarts))
-        return False
+        if not exact:
+            rng = np.random.default_rng([self.settings.seed, self.step, 2, self._restarts])
+            with self.model.undisturbed(self.step):
+                self.pool.catch_up(lambda obs: self._act_on(obs, rng, False))
+        return exact
 
-    def final(self) -> dict[str, Any]:
-        return {"network": copied(dict(self.network.state_dict())), "normalisers": {}}
+    def final(self) -> Final:
+        with self.model.undisturbed(self.step), self.model.evaluating():
+            return {
+                "network": weights_of(self.network),
+                "networks": {name: weights_of(network) for name, network in self.networks.items()},
+                "optimizer": self.model.descent.final(),
+                "normalisers": self.normalisers.state(),
+                "attributes": self.model.attributes(),
+            }
+
+    def start_from(self, final: Final) -> None:
+        if ("observations" in final["normalisers"]) != ("observations" in self.normalisers.state()):
+            raise BadInput(
+                "start_from needs the same normalise_observations, as its weights were made for that"
+            )
+        self.model.start_from(final["network"], final.get("optimizer", {}), final.get("attributes", {}))
+        self.normalisers.restore(final["normalisers"], same_games=False)
+
+    def load(self, final: Final) -> None:
+        """That agent, to play. A schedule-free optimiser would take its weights back to training's."""
+        self.start_from({**final, "optimizer": {}})
 
     def close(self) -> None:
         self.pool.close()
-        del self._act, self._update  # they refer back to the learner, whose replay would outlive its trial
+        del (
+            self.update,
+            self.model.make,
+        )  # they refer back to the learner, whose replay would outlive its trial
 
-    def _make_network(self) -> nn.Module:
-        obs, actions = self.pool.obs, self.pool.num_actions
-        if self.settings.network == "default":
-            return self.default_network(obs.shape[1:], actions, self.settings.hidden)
-        return own_network(self.settings.network, torch.tensor(obs), actions + self.extra_outputs)
-
-    def _on_device(self, function: Step) -> Step:
-        return on_device(function, self.device, self._graphed)
-
-    @torch.no_grad()
-    def _outputs(self, obs: np.ndarray) -> np.ndarray:
-        return self.network(upload(obs, self.device)).cpu().numpy()
-
-    def _training_outputs(self, obs: torch.Tensor) -> torch.Tensor:
-        """A user's dropout or batch normalisation is in training mode for the loss alone."""
-        if self.settings.network == "default":
-            return self.network(obs)
-        outputs = self.network.train()(obs)
-        self.network.eval()
-        return outputs
+    def _act_on(self, obs: np.ndarray, rng: np.random.Generator, evaluating: bool) -> np.ndarray:
+        return self._actions(self.model.outputs(self.normalisers.observations(obs)), rng, evaluating)

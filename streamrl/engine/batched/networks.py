@@ -1,39 +1,71 @@
-"""The networks. Each maps raw observations to one row of outputs: q-values, or logits and then the value."""
+"""Parts of the networks. A network maps a batch of observations, as a pool holds them, to rows of outputs."""
 
 import math
+from functools import partial
+from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from streamrl import user_code
-from streamrl.engine.batched.layers import Convolutions, Dense, SideBySide, Vectors, as_floats
+from streamrl.engine.batched.base_settings import BatchedSettings
+from streamrl.engine.batched.layers import Convolutions, Dense, Vectors, as_floats
 from streamrl.errors import BadInput
-
-Shape = tuple[int, ...]
 
 # Channels, kernel and stride of each convolution.
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
 _MINATAR = ((16, 3, 1),)  # Young and Tian 2019
 _SMALLEST_NATURE_IMAGE = 36
+_ACTIVATIONS = {
+    "relu": partial(nn.ReLU, inplace=True),
+    "leaky_relu": nn.LeakyReLU,
+    "tanh": nn.Tanh,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "elu": nn.ELU,
+}
 
 
-def q_network(shape: Shape, actions: int, hidden: int) -> nn.Module:
-    return _laid_out(nn.Sequential(*_torso(shape, hidden), Dense(hidden, actions)))
+class Observations(NamedTuple):
+    shape: tuple[int, ...]
+    pixels: bool
+
+    @property
+    def are_images(self) -> bool:
+        return len(self.shape) == 3 and min(self.shape[1:]) >= 3
 
 
-def actor_critic(shape: Shape, actions: int, hidden: int) -> nn.Module:
-    """On images the actor and the critic share a torso. On vectors each has its own."""
-    actor, critic = _orthogonal(Dense(hidden, actions), 0.01), _orthogonal(Dense(hidden, 1), 1.0)
+def torso(observations: Observations, settings: BatchedSettings) -> list[nn.Module]:
+    """The hidden layers, which end in `settings.hidden` features."""
 
-    def torso() -> nn.Module:
-        return _orthogonal(nn.Sequential(*_torso(shape, hidden)), math.sqrt(2))
+    def activation(*shape: int) -> nn.Module:
+        function = _ACTIVATIONS[settings.activation]()
+        if settings.layer_norm:
+            return nn.Sequential(nn.LayerNorm(list(shape), elementwise_affine=False), function)
+        return function
 
-    if _is_image(shape):
-        return _laid_out(nn.Sequential(torso(), SideBySide([actor, critic])))
-    return SideBySide([nn.Sequential(torso(), actor), nn.Sequential(torso(), critic)])
+    (shape, pixels), hidden = observations, settings.hidden
+    if not observations.are_images:
+        first = Dense(math.prod(shape), hidden)
+        return [Vectors(pixels), first, activation(hidden), Dense(hidden, hidden), activation(hidden)]
+    channels, height, width = shape
+    layers = Convolutions(pixels)
+    for filters, kernel, stride in _NATURE if min(height, width) >= _SMALLEST_NATURE_IMAGE else _MINATAR:
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        layers.extend([nn.Conv2d(channels, filters, kernel, stride), activation(filters, height, width)])
+        channels = filters
+    return [layers, Dense(channels * height * width, hidden), activation(hidden)]
 
 
-def own_network(reference: str, obs: torch.Tensor, outputs: int) -> nn.Module:
+def orthogonal[M: nn.Module](network: M, gain: float) -> M:
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+            nn.init.orthogonal_(layer.weight, gain)
+            nn.init.zeros_(layer.bias)
+    return network
+
+
+def own_network(reference: str, obs: Tensor, pixels: bool, outputs: int) -> nn.Module:
     """A user's network, which is given floats. `obs` is a batch to try it on."""
     name = reference.partition("@")[0]
     shape = tuple(obs.shape[1:])
@@ -41,7 +73,7 @@ def own_network(reference: str, obs: torch.Tensor, outputs: int) -> nn.Module:
         network = user_code.load(reference)(shape, outputs)
         if not isinstance(network, nn.Module):
             raise BadInput(f"{name} must give a torch.nn.Module, not {type(network).__name__}")
-        network.register_forward_pre_hook(lambda _, inputs: as_floats(inputs[0]))
+        network.register_forward_pre_hook(partial(_give_floats, pixels), prepend=True)
         with torch.no_grad():
             given = tuple(network.eval()(obs).shape)
     except (AttributeError, RuntimeError, TypeError) as error:
@@ -56,29 +88,6 @@ def own_network(reference: str, obs: torch.Tensor, outputs: int) -> nn.Module:
     return network
 
 
-def _is_image(shape: Shape) -> bool:
-    return len(shape) == 3 and min(shape[1:]) >= 3
-
-
-def _torso(shape: Shape, hidden: int) -> list[nn.Module]:
-    if not _is_image(shape):
-        first = Dense(math.prod(shape), hidden)
-        return [Vectors(), first, nn.ReLU(inplace=True), Dense(hidden, hidden), nn.ReLU(inplace=True)]
-    channels, height, width = shape
-    layers = Convolutions()
-    for filters, kernel, stride in _NATURE if min(height, width) >= _SMALLEST_NATURE_IMAGE else _MINATAR:
-        layers.extend([nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(inplace=True)])
-        channels, height, width = filters, (height - kernel) // stride + 1, (width - kernel) // stride + 1
-    return [layers, Dense(channels * height * width, hidden), nn.ReLU(inplace=True)]
-
-
-def _orthogonal(network: nn.Module, gain: float) -> nn.Module:
-    for layer in network.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
-            nn.init.orthogonal_(layer.weight, gain)
-            nn.init.zeros_(layer.bias)
-    return network
-
-
-def _laid_out(network: nn.Module) -> nn.Module:
-    return network.to(memory_format=torch.channels_last)
+def _give_floats(pixels: bool, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """A copy, as the network may keep it or write to it."""
+    return as_floats(inputs[0], pixels) if pixels else inputs[0].to(torch.float32, copy=True)

@@ -2,13 +2,29 @@
 
 import hashlib
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow
 
+from streamrl import heartbeat
 from streamrl.records.files import sync
+
+_PIECE_BYTES = 2**26  # between heartbeats
+
+
+class Segment(TypedDict):
+    file: str
+    rows: list[list[int]]  # the first and the end, of the frames and of the transitions
+    digest: str
+
+
+class ReplayState(TypedDict):
+    segments: list[Segment]
+    first: int
+    stack: list[int]
 
 
 class Ring:
@@ -22,12 +38,12 @@ class Ring:
     def oldest(self) -> int:
         return max(0, self.end - len(self._rows))
 
-    def append(self, row: Any) -> int:
+    def append(self, row: np.ndarray | tuple) -> int:
         self._rows[self.end % len(self._rows)] = row
         self.end += 1
         return self.end - 1
 
-    def __getitem__(self, numbers: Any) -> np.ndarray:
+    def __getitem__(self, numbers: np.ndarray | int) -> np.ndarray:
         return self._rows[numbers % len(self._rows)]
 
     def memory(self, start: int, end: int) -> list[memoryview]:
@@ -44,9 +60,10 @@ class Replay:
     steps. Where they come faster, the oldest transitions go early, with their frames.
     """
 
-    def __init__(self, capacity: int, obs: np.ndarray, frame_stack: int, folder: Path) -> None:
+    def __init__(self, capacity: int, steps: int, obs: np.ndarray, frame_stack: int, folder: Path) -> None:
+        """It takes no more room than `steps` can fill, but holds what it would in a longer run."""
         self._frame_stack, self._folder = frame_stack, folder
-        slots = capacity + capacity // 16 + 4 * frame_stack
+        slots = min(capacity + capacity // 16, steps * (1 + frame_stack)) + 4 * frame_stack
         self._frames = Ring(np.empty((slots, obs.size // frame_stack), obs.dtype))
         fields = [
             ("frames", "<i8", (frame_stack + 1,)),
@@ -54,10 +71,10 @@ class Replay:
             ("reward", "<f4"),
             ("terminated", "?"),
         ]
-        self._transitions = Ring(np.empty(capacity, fields))
+        self._transitions = Ring(np.empty(min(capacity, steps), fields))
         self._first = 0  # the oldest transition that still has its frames
         self._stack: list[int] = []
-        self._segments: list[dict[str, Any]] = []  # the files of the last state
+        self._segments: list[Segment] = []  # the files of the last state
         self.start(obs)
 
     def __len__(self) -> int:
@@ -92,10 +109,14 @@ class Replay:
 
     def _drop_overwritten(self) -> None:
         self._first = max(self._first, self._transitions.oldest)
-        while len(self) and min(self._transitions[self._first]["frames"].tolist()) < self._frames.oldest:
+        while (
+            self._frames.oldest
+            and len(self)
+            and min(self._transitions[self._first]["frames"].tolist()) < self._frames.oldest
+        ):
             self._first += 1
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> ReplayState:
         """Writes what is new to one more file. Files never change, so later steps can't spoil a state.
 
         The state before this one keeps its files too.
@@ -116,16 +137,19 @@ class Replay:
                 path.unlink()
         return {"segments": self._segments, "first": self._first, "stack": self._stack}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: ReplayState) -> None:
         for segment in state["segments"]:
             self._read(segment)
         self._segments, self._first, self._stack = state["segments"], state["first"], state["stack"]
         (_, self._frames.end), (_, self._transitions.end) = self._segments[-1]["rows"]
 
-    def _memory(self, rows: list[list[int]]) -> list[memoryview]:
-        return [*self._frames.memory(*rows[0]), *self._transitions.memory(*rows[1])]
+    def _memory(self, rows: list[list[int]]) -> Iterator[memoryview]:
+        for part in (*self._frames.memory(*rows[0]), *self._transitions.memory(*rows[1])):
+            for start in range(0, len(part), _PIECE_BYTES):
+                heartbeat.beat()
+                yield part[start : start + _PIECE_BYTES]
 
-    def _write(self, rows: list[list[int]]) -> dict[str, Any]:
+    def _write(self, rows: list[list[int]]) -> Segment:
         self._folder.mkdir(parents=True, exist_ok=True)
         path = self._folder / f"replay-{uuid.uuid4().hex}.zst"
         try:
@@ -139,7 +163,7 @@ class Replay:
             raise
         return {"file": path.name, "rows": rows, "digest": _digest(path)}
 
-    def _read(self, segment: dict[str, Any]) -> None:
+    def _read(self, segment: Segment) -> None:
         path = self._folder / segment["file"]
         if not path.exists() or _digest(path) != segment["digest"]:
             raise EOFError(f"{path} is missing or damaged")

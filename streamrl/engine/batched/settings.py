@@ -1,16 +1,12 @@
 """Settings of PPO and DQN. Defaults are Tables 2, 4 and 5 of Ellis et al., "Adam on Local Time"."""
 
-import dataclasses
-import inspect
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from streamrl import user_code
 from streamrl.envs.games import family
 from streamrl.errors import BadInput
 from streamrl.settings.base import TrialSettings
-from streamrl.settings.fields import Config, fields_of, setting
+from streamrl.settings.fields import Config, setting
 
 
 def _adam(config: Config) -> bool:
@@ -129,34 +125,10 @@ class DQNSettings(BatchedSettings):
 AGENTS: dict[str, type[BatchedSettings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
 
 
-@cache
-def with_optimizer(agent_name: str, reference: str) -> type[BatchedSettings]:
-    """An agent's settings, and one for each argument of a user's optimiser that has a plain default."""
-    arguments = list(inspect.signature(user_code.load(reference)).parameters.values())[1:]
-    name = reference.partition("@")[0]
-    if not any(argument.name == "lr" for argument in arguments):
-        raise BadInput(f"{name} must take the parameters and then lr, as torch's optimisers do")
-    agent: Any = AGENTS[agent_name]
-    inherited = fields_of(agent)
-    own: list[tuple[str, Any, Any]] = []
-    for argument in arguments:
-        key, default = argument.name, argument.default
-        if key == "lr" or argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
-            continue
-        if default is argument.empty:
-            raise BadInput(f"argument {key} of {name} needs a default")
-        if not isinstance(default, bool | int | float | str):
-            continue
-        is_adams = key in inherited and inherited[key].when is _adam
-        if key != key.lower() or (hasattr(agent, key) and not is_adams):
-            raise BadInput(f"{name} can't call an argument '{key}': it is taken or not lower case")
-        # Torch's optimisers write `weight_decay: float = 0`.
-        kind = float if argument.annotation in (float, "float") else type(default)
-        own.append((key, kind, setting(default, f"An argument of {name}")))
-    names = {"own_settings": tuple(key for key, _, _ in own)}
-    return dataclasses.make_dataclass(
-        agent.__name__, own, bases=(agent,), namespace=names, frozen=True, kw_only=True
-    )
+def with_optimizer(agent_name: str, reference: str) -> type:
+    from streamrl.engine.own_optimizer import settings_for
+
+    return settings_for(AGENTS[agent_name], reference)
 
 
 _OBSERVATION_BYTES = {"atari": 4 * 84 * 84, "craftax": 4 * 1345, "minatar": 1000}
