@@ -2,6 +2,7 @@
 
 python benchmarks/sweeps.py many [TRIALS]   tiny trials: time a trial, driver memory, status, a rerun
 python benchmarks/sweeps.py scaling         one core against two, and a worker's memory
+python benchmarks/sweeps.py halving         27 configurations under halving, and then in full
 """
 
 import os
@@ -19,6 +20,12 @@ import numpy as np
 import psutil
 
 from streamrl.records import RunFolder, TrialRecord
+
+GRID = """
+base: {agent: adaptive_q, env: minatar/breakout, steps: 126_000, explore_steps: 10%}
+seeds: 3
+grid: {lr: [1e-4, 4.6e-4, 2.2e-3], eps: [1e-3, 1e-1, 1], lam: [0, 0.8, 0.95]}
+"""
 
 
 @dataclass
@@ -102,6 +109,26 @@ def scaling(folder: Path) -> None:
         print(f"{env}: a worker's peak is {worker:.0f} MB")
 
 
+def halving(folder: Path) -> None:
+    from streamrl.analysis.halving import rank_at
+    from streamrl.analysis.returns import final_score
+    from streamrl.analysis.statistics import iqm_estimate
+
+    runs = {}
+    for name, rule in {"halving": "halving: {first: 14_000, keep: 3}", "full": ""}.items():
+        (folder / "space.yaml").write_text(GRID + rule)
+        timed("sweep", folder / "space.yaml", "--out", folder / "run")
+        runs[name] = {record.id: record for record in RunFolder.open(folder / "run").trials()}
+    full = runs["full"]
+    order = [standing.ids for standing in rank_at(list(full.values()), 126_000)]
+    for name, records in runs.items():
+        winner = next(ids for ids in order if all(records[trial_id].finished for trial_id in ids))
+        settings = " ".join(f"{key}={full[winner[0]].config[key]}" for key in ("lr", "eps", "lam"))
+        score = iqm_estimate([np.array([final_score(full[trial_id]).value for trial_id in winner])])
+        steps = sum(record.step for record in records.values())
+        print(f"{name}: {steps:,} steps; {settings} wins with {score}, place {order.index(winner) + 1} of 27")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temp:
-        {"many": many, "scaling": scaling}[sys.argv[1]](Path(temp), *sys.argv[2:])
+        {"many": many, "scaling": scaling, "halving": halving}[sys.argv[1]](Path(temp), *sys.argv[2:])

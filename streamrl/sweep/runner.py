@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import signal
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -97,7 +98,9 @@ def run(supervisor: Supervisor, temp: Path) -> None:
         ),
     )
     try:
-        tuner.fit()
+        # Ray prints a page of guesses whenever a worker dies. The record has the cause.
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            tuner.fit()
     finally:
         supervisor.queue.claims.release_all()
     if supervisor.error:

@@ -47,6 +47,54 @@ def test_status_shows_state_progress_speed_error_and_changes(out, capsys):
     assert lines["4"] == "4 trials: 1 done, 1 failed, 1 interrupted, 1 pending"
 
 
+def test_a_large_folder_gets_a_summary_and_filters_give_the_rows(out, capsys):
+    specs = [resolve({"agent": "adaptive_q", "env": "minatar/asterix", "seed": seed}) for seed in range(30)]
+    RunFolder.open(out).add(specs)
+    assert main(["status", out]) == 0
+    summary = capsys.readouterr().out
+    assert [line.split() for line in summary.splitlines()[:3]] == [
+        ["method", "trials", "done", "failed", "interrupted", "pending", "steps", "time", "left"],
+        ["=fast", "4", "1", "1", "1", "1", "37%"],
+        ["adaptive_q", "30", "30", "0%"],
+    ]
+    assert f"1 trial, {IDS[1]}: ValueError: [bold]no" in summary and IDS[0] not in summary
+    for filters, expected in {
+        ("lr=1e-1",): IDS[:1],
+        ("LR=[.2, 0.3]", "state=Failed"): IDS[1:2],
+        ("method==fast", "state=pending", "state=done"): [IDS[0], IDS[3]],
+        (IDS[2][:6],): IDS[2:3],
+        ("agent=adaptive_q", "seed=7"): [specs[7].id],
+    }.items():
+        assert main(["status", out, *filters, "--json"]) == 0
+        assert [trial["id"] for trial in json.loads(capsys.readouterr().out)["trials"]] == expected
+
+
+@pytest.mark.parametrize("filters", [[], ["lrr=0.1"], ["state=faild"], ["lr="], ["lr=7"], ["zzz"], [IDS[0], "zzz"]])
+def test_forget_removes_nothing_on_a_doubtful_request(out, filters):
+    assert main(["forget", out, *filters]) == 2
+    assert len(RunFolder.open(out).trials()) == 4
+
+
+def test_forget_says_which_and_asks_on_a_terminal(out, capsys, monkeypatch):
+    def left():
+        return {path.name for path in (RunFolder.open(out).path / "trials").iterdir()}
+
+    assert main(["forget", out, "state=failed", "--dry-run"]) == 0 and left() == set(IDS)
+    assert main(["forget", out, "state=failed"]) == 0 and left() == set(IDS) - {IDS[1]}
+    assert capsys.readouterr().out.count(IDS[1]) == 2
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    for answer, count in (("", 3), ("y", 2)):
+        monkeypatch.setattr("builtins.input", lambda _, answer=answer: answer)
+        assert main(["forget", out, IDS[0]]) == 0 and len(left()) == count
+
+
+def test_logs(out, capsys):
+    (RunFolder.open(out).trial(IDS[1]).path / "output.log").write_bytes(b"caf\xe9 [red]\n")
+    assert main(["logs", out, IDS[1][:5]]) == 0
+    assert capsys.readouterr() == ("caf\ufffd [red]\n", "Its last failure: ValueError: [bold]no\n")
+    assert main(["logs", out, "zzz"]) == 2
+
+
 def test_status_as_json(out, capsys):
     assert main(["status", out, "--json"]) == 0
     shown = [

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 
+from streamrl import BadInput
 from streamrl.records import lock
 from streamrl.records.lock import Busy, TrialLock, held
 
@@ -71,3 +73,15 @@ def test_contenders_never_hold_it_together(tmp_path):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(contend, range(6)))
     assert set(seen) == {1}
+
+
+def test_a_file_system_without_locks_gives_a_message_and_breaks_no_reader(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(lock.fcntl, "flock", refuse)
+    with pytest.raises(BadInput, match="refuses file locks"):
+        TrialLock(tmp_path, "a")
+    assert list(tmp_path.iterdir()) == []
+    (tmp_path / f"a.{lock._node()}.0").touch()
+    assert held(tmp_path, None) == set()
