@@ -14,8 +14,10 @@ class Health:
     def __init__(self) -> None:
         self._strikes: dict[str, set[str]] = defaultdict(set)
         self._last_failure: dict[str, float] = {}
+        self._proven: set[str] = set()
 
     def worked(self, node: str) -> None:
+        self._proven.add(node)
         self._strikes.pop(node, None)
 
     def failed(self, node: str, trial_id: str) -> None:
@@ -26,6 +28,11 @@ class Health:
         """Where every node fails, the trials are to blame."""
         found = {node for node in self._suspects(nodes) if len(self._strikes[node]) >= STRIKES}
         return found if len(found) < len(nodes) else set()
+
+    def may_be_to_blame(self, failed_on: Collection[str | None], nodes: Collection[str]) -> bool:
+        """Whether nothing has ever worked where a trial failed, while another node has failed nothing."""
+        unproven = all(node and node not in self._proven for node in failed_on)
+        return unproven and any(node not in self._strikes for node in nodes)
 
     def avoid(self, trial_id: str, nodes: Collection[str]) -> frozenset[str]:
         """Of the `nodes` that could hold a trial: the bad ones, and any that has done nothing but fail it."""

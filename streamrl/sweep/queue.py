@@ -106,10 +106,10 @@ class Queue:
     def _blame(self, job: Job, failure: Failure) -> None:
         trial_id, entry = job.spec.id, self._entries[job.spec.id]
         entry.failed_on.append(node := self.node_of.get(trial_id))
+        health, fitting = self._health[bool(job.request.gpus)], self._fitting(job.request)
         if node:
-            health = self._health[bool(job.request.gpus)]
             health.failed(node, trial_id)
-            if node in health.bad(self._fitting(job.request)):
+            if node in health.bad(fitting):
                 for each in self._entries.values():
                     each.failed_on = [other for other in each.failed_on if other != node]
         memory = self.agenda.records[trial_id].memory_bytes
@@ -119,7 +119,8 @@ class Queue:
             wanted = max(2 * entry.request.memory, 3 * failure.held_bytes // 2)
             entry.request = self._packing.with_memory(entry.request, wanted)
             memory = entry.request.memory
-        state = "failed" if len(entry.failed_on) >= ATTEMPTS else "interrupted"
+        allowed = 3 * ATTEMPTS if health.may_be_to_blame(entry.failed_on, fitting) else ATTEMPTS
+        state = "failed" if len(entry.failed_on) >= allowed else "interrupted"
         self.agenda.amend(
             trial_id, state=state, error=failure.error, cause=failure.cause, memory_bytes=memory
         )

@@ -64,6 +64,9 @@ class Request:
 
     def check(self) -> tuple[Space, list[TrialSpec]]:
         """The space and all its trials, whatever `only` says. Refuses what can't run, and writes nothing."""
+        from streamrl import user_code
+        from streamrl.records import RunFolder
+        from streamrl.spaces import load_space
         from streamrl.trial.preflight import preflight
 
         if self.wandb is not None:
@@ -71,26 +74,13 @@ class Request:
 
             check_project(self.wandb)
         _refuse_rays_folder(self.out)
-        folder, space, specs = self._load()
-        _refuse_unwritable(folder, specs)
-        preflight([spec.config for spec in specs])
-        return space, specs
-
-    def has_ended(self) -> bool:
-        """Whether every trial that it takes is a result, or is pruned, or has failed."""
-        folder, _, specs = self._load()
-        records = folder.trials(spec.id for spec in specs if self.takes(spec.config))
-        return all(record.finished or record.state in ("pruned", "failed") for record in records)
-
-    def _load(self) -> tuple[RunFolder, Space, list[TrialSpec]]:
-        from streamrl import user_code
-        from streamrl.records import RunFolder
-        from streamrl.spaces import load_space
-
         folder = RunFolder.preview(self.out)
         user_code.search(folder.code)
         space = load_space(self.space, self.overrides)
-        return folder, space, space.trials(folder.defaults)
+        specs = space.trials(folder.defaults)
+        _refuse_unwritable(folder, specs)
+        preflight([spec.config for spec in specs])
+        return space, specs
 
 
 def _refuse_rays_folder(out: Path) -> None:

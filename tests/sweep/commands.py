@@ -1,7 +1,6 @@
 """Running `streamrl` as users do, and watching what it does to a run folder."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -56,10 +55,6 @@ def alive(process):
             process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
         )
     return False
-
-
-def peak_bytes(process):
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
 class Command:

@@ -87,9 +87,9 @@ def test_an_exception_may_be_a_lack_of_memory():
 
 
 def test_output_keeps_its_start_and_end_within_the_limit(trial):
-    assert run(trial, "print(*range(10**6), 'the end', sep='\\n')", stall=0) == 0
+    assert run(trial, "print(*(f'{n:<999}' for n in range(5000)), 'the end', sep='\\n')", stall=0) == 0
     kept = output.read_output(trial)
-    assert len(kept) <= output.MOST_BYTES and b"lost contact\n0\n1\n" in kept and kept.endswith(b"999999\nthe end\n")
+    assert len(kept) <= output.MOST_BYTES and b"lost contact\n0 " in kept and kept.endswith(b" \nthe end\n")
 
 
 def test_a_silent_trial_leaves_no_file(trial):

@@ -14,15 +14,19 @@ import pytest
 
 from streamrl import user_code
 from streamrl.cli.main import main
+from streamrl.sweep.output import read_output
+from streamrl.sweep.resources import Packing
 from tests.sweep.commands import (
     DEADLINE_SECONDS,
     Command,
     file_times,
     outcome,
     outcome_alone,
-    peak_bytes,
     trials,
 )
+from tests.sweep.drivers import machine
+
+pytestmark = pytest.mark.slow
 
 SPACE = "base: {agent: stream_q, env: minatar/breakout, hidden: 16, steps: 2000}\n"
 ONE_CORE = {"SLURM_CPUS_ON_NODE": "1"}
@@ -39,8 +43,20 @@ def breaking(fault):
     steps = itertools.count()  # late, or the check before a sweep would refuse it
     return cartpole(lambda r: r if os.getenv("MENDED") or next(steps) < 20 else fault())
 
-def raising(): return breaking(lambda: 1 / 0)
-def dying(): return breaking(lambda: os._exit(1))
+def abort():
+    print("the simulator lost contact")
+    os.abort()
+
+def spoil():
+    "Runs out of memory once, and after that nothing works in this process, as with CUDA's errors."
+    if not os.path.exists("spoiled"):
+        pathlib.Path("spoiled").touch()
+        torch.load = torch.save = None
+        raise MemoryError
+    return 0.0
+
+def aborting(): return breaking(abort)
+def spoiling(): return breaking(spoil)
 def threads(): return cartpole(lambda r: torch.get_num_threads() * int(os.getenv("OMP_NUM_THREADS")))
 
 class Damped(streamrl.Rule):
@@ -68,7 +84,7 @@ class Preempted(torch.nn.Linear):
 OWN_SPACE = """
 base: {agent: stream_q, steps: 1000}
 variants:
-  games: {envs: [gym/mine.py:raising, gym/mine.py:dying, gym/mine.py:threads]}
+  games: {envs: [gym/mine.py:aborting, gym/mine.py:spoiling, gym/mine.py:threads]}
   diverging: {agent: q_lambda, env: gym/CartPole-v1, lr: 1e6}
   own: {agent: "mine.py:Damped", network: "mine.py:Preempted", env: minatar/breakout}
 """
@@ -88,12 +104,15 @@ def test_failures_are_bounded_and_a_moved_folder_tries_again_with_the_code_it_ke
 
     with Command("sweep", "space.yaml", "--out", "run", env=env) as sweep:
         assert sweep.finish() == 1, sweep.output
-        assert "1 of 5 done, 1 diverged, 3 failed" in sweep.output and "Traceback" not in sweep.output
-    own, diverging, dying, raising, threads = trials(tmp_path / "run")
-    assert own.state == "failed" and own.checkpoint_step > 0
+        assert "2 of 5 done, 1 diverged, 2 failed" in sweep.output
+        assert "Traceback" not in sweep.output and "raylet" not in sweep.output
+    own, diverging, aborting, spoiling, threads = trials(tmp_path / "run")
+    assert (own.state, own.cause) == ("failed", "error") and "AssertionError" in own.error and own.checkpoint_step > 0
     assert (diverging.state, len(diverging.attempts)) == ("diverged", 1)
-    assert (dying.state, len(dying.attempts)) == ("failed", 3) and "worker died" in dying.error
-    assert (raising.state, len(raising.attempts)) == ("failed", 3) and "ZeroDivisionError" in raising.error
+    assert (aborting.state, aborting.cause, len(aborting.attempts)) == ("failed", "crash", 3)
+    assert re.fullmatch(r"crashed with SIGABRT in abort .*: the simulator lost contact", aborting.error_summary)
+    assert read_output(aborting.path).count(b"lost contact") == 3
+    assert (spoiling.state, len(spoiling.attempts)) == ("done", 2) and spoiling.memory_bytes > 1 << 30
     episodes = threads.table("episodes")
     assert len(episodes) and (episodes["return"] == episodes["length"]).all()
 
@@ -134,8 +153,8 @@ def test_two_sweeps_share_a_node_and_a_folder_and_ending_one_spares_the_other(tm
         taken.bind(("127.0.0.1", 6379))
         taken.listen()
         first.wait_for(lambda: moving(2))
-        peaks = [peak_bytes(process) for process in first.family()]
-        assert 100 << 20 < max(peaks) < 600 << 20
+        private = [process.memory_full_info().uss for process in first.family()]
+        assert 100 << 20 < max(private) < Packing([machine(1)]).request(trials(out)[0].config).memory
         os.killpg(first.process.pid, signal.SIGTERM)
         assert first.finish() == 75, first.output
         stopped, running = sorted(trials(out), key=lambda record: record.state)
@@ -181,59 +200,73 @@ def test_an_extended_sweep_runs_only_new_cells_and_stays_on_loopback(tmp_path, s
     assert "14 of 14 done" in capsys.readouterr().err
 
 
-def test_ended_trials_leave_the_driver_and_its_temporary_folder(tmp_path, space):
+def test_halving_goes_on_after_a_kill_and_a_deleted_trial_stops(tmp_path, space):
+    out = tmp_path / "run"
+    space.write_text("""
+        base: {agent: adaptive_q, env: minatar/breakout, hidden: 16, steps: 9000, explore_steps: 500}
+        grid: {lr: [1e-7, 1e-4, 2e-3, 1e-2]}
+        halving: {first: 1000, keep: 3}
+    """)
+    with Command("sweep", space, "--out", out, env=os.environ | ONE_CORE) as sweep:
+        sweep.wait_for(lambda: any(record.paused_at for record in trials(out)))
+    with Command("sweep", space, "--out", out, env=os.environ | ONE_CORE) as sweep:
+        assert sweep.finish() == 0 and "1 of 4 done, 3 pruned" in sweep.output, sweep.output
+    records = sorted(trials(out), key=lambda record: record.step)
+    assert [(r.step, r.state) for r in records] == [(1000, "pruned")] * 2 + [(3000, "pruned"), (9000, "done")]
+    assert outcome(records[-1]) == outcome_alone(records[-1], tmp_path / "alone")
+
+    space.write_text(SPACE)
+    with Command("sweep", space, "steps=1e9", "--out", out, env=os.environ | ONE_CORE) as sweep:
+        sweep.wait_for(lambda: any(record.state == "running" and record.step for record in trials(out)))
+        assert main(["forget", str(out), "state=running", "--yes"]) == 0
+        assert sweep.finish() == 0 and "1 removed" in sweep.output, sweep.output
+    assert len(list((out / "trials").iterdir())) == 4
+
+
+def test_ray_spreads_the_queues_jobs_over_gpus_and_a_stop_waits_for_no_cores(tmp_path):
     script = """
-import gc, os, sys
-from streamrl.sweep.environment import LOOPBACK
-os.environ.update(LOOPBACK)  # Ray reads it on import
-from ray.tune.experiment import Trial
-from streamrl.cli.main import main
-from streamrl.sweep import runner
+import sys
+from collections import Counter
+from pathlib import Path
+from streamrl.sweep import allocation, node
+from streamrl.sweep.connection import connected, live_nodes
 
-run_queue, settle = runner.run_queue, runner.Queue.settle
+options = node._private_options
+node._private_options = lambda: [*options(), "--num-gpus=4", "--memory=100000000000"]
+allocation.usable_cores = lambda: 20
+with connected() as temp:
+    import ray
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as Within
+    from streamrl import Trainable
+    from streamrl.sweep import runner
+    from streamrl.sweep.supervisor import Supervisor
+    from tests.sweep.drivers import driver, spec, take_all
 
-def run_and_count(queue, out, temp, *others):
-    def count(*arguments):
-        settle(queue, *arguments)
-        if len(queue.ended) == 30:
-            gc.collect()
-            print("trials", sum(type(thing) is Trial for thing in gc.get_objects()))
-            print("folders", sum(path.is_dir() for path in temp.glob("**/SweepTrainable*/**/" + "?" * 8)))
-    queue.settle = count
-    run_queue(queue, out, temp, *others)
+    def queue_of(name, count):
+        specs = [spec("ppo", seed=seed) for seed in range(count)]
+        queue = driver(Path(sys.argv[1], name), specs, *live_nodes().values(), trials_per_gpu=5)
+        queue.nodes = live_nodes()
+        return queue
 
-runner.run_queue, runner.ENDED_TRIALS_KEPT = run_and_count, 2
-sys.exit(main(sys.argv[1:]))
+    jobs = take_all(queue_of("spread", 9))
+    groups = [Trainable.default_resource_request({"job": job}).to_placement_group() for job in jobs]
+    card = ray.remote(num_cpus=0, num_gpus=0.01)(lambda: ray.get_gpu_ids()[0])
+    cards = [ray.get(card.options(scheduling_strategy=Within(group)).remote(), timeout=300) for group in groups]
+    print(sorted(Counter(cards).values()))
+
+    queue = queue_of("stopped", 1)  # those groups still hold every GPU
+    runner.run(supervisor := Supervisor(queue, stop=lambda: bool(queue.active)), temp)
+    assert supervisor.stopping and not supervisor.idle
+
+try:
+    ray.nodes(), ray.put(1)
+except Exception:
+    print("no second Ray")
 """
-    words = ["sweep", space, "seeds=30", "steps=10", "--out", tmp_path / "run"]
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script, *words], env=os.environ | ONE_CORE, text=True
-    )
-    trials_held, folders = re.search(r"trials (\d+)\nfolders (\d+)", printed).groups()
-    assert 0 < int(trials_held) < 10 and 0 < int(folders) < 20
-
-
-def test_a_stop_does_not_wait_for_cores_that_another_job_holds(tmp_path, space):
-    script = """
-import os, sys
-from streamrl.sweep.environment import LOOPBACK
-os.environ.update(LOOPBACK)  # Ray reads it on import
-import ray
-from streamrl.cli.main import main
-from streamrl.sweep import runner
-
-run_queue = runner.run_queue
-
-def run_on_a_full_cluster(queue, out, temp, stop, show):
-    assert ray.util.placement_group([{"CPU": 1}]).wait(300)
-    run_queue(queue, out, temp, lambda: bool(queue.active), show)
-
-runner.run_queue = run_on_a_full_cluster
-sys.exit(main(sys.argv[1:]))
-"""
-    command = [sys.executable, "-c", script, "sweep", space, "--out", tmp_path / "run"]
-    assert subprocess.run(command, env=os.environ | ONE_CORE, timeout=DEADLINE_SECONDS).returncode == 75
-    assert [record.state for record in trials(tmp_path / "run")] == ["pending"]
+    command = [sys.executable, "-c", script, tmp_path]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True, timeout=DEADLINE_SECONDS)
+    assert printed.splitlines() == ["[2, 2, 2, 3]", "no second Ray"]
+    assert [record.state for record in trials(tmp_path / "stopped")] == ["pending"]
 
 
 def test_a_trial_that_can_never_fit_is_refused(tmp_path):
