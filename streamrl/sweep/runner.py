@@ -57,7 +57,8 @@ class _Scheduler(_Unsaved, tune.schedulers.FIFOScheduler):
         """Tune starts them all by itself. This takes back those that would wait in vain."""
         self._unstarted = {trial for trial in self._unstarted if trial.status == TuneTrial.PENDING}
         for trial in list(self._unstarted):
-            if self._supervisor.waits_in_vain(trial.config["job"]):
+            # Tune can't sum up a trial that is stopped before it has given it a folder.
+            if trial.relative_logdir and self._supervisor.waits_in_vain(trial.config["job"]):
                 tune_controller.stop_trial(trial)
 
     def on_trial_remove(self, tune_controller: TuneController, trial: TuneTrial) -> None:

@@ -69,7 +69,9 @@ def test_a_large_folder_gets_a_summary_and_filters_give_the_rows(out, capsys):
         assert [trial["id"] for trial in json.loads(capsys.readouterr().out)["trials"]] == expected
 
 
-@pytest.mark.parametrize("filters", [[], ["lrr=0.1"], ["state=faild"], ["lr="], ["lr=7"], ["zzz"], [IDS[0], "zzz"]])
+@pytest.mark.parametrize(
+    "filters", [[], ["lrr=0.1"], ["state=faild"], ["lr="], ["lr=7"], ["zzz"], [IDS[0], "zzz"]]
+)
 def test_forget_removes_nothing_on_a_doubtful_request(out, filters):
     assert main(["forget", out, *filters]) == 2
     assert len(RunFolder.open(out).trials()) == 4

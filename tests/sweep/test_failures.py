@@ -82,7 +82,11 @@ def test_signs_of_a_lack_of_memory(printed, account, kernel):
 
 
 def test_an_exception_may_be_a_lack_of_memory():
-    errors = ("MemoryError: ", "RuntimeError: DefaultCPUAllocator: can't allocate memory", "KeyError: 'memory'")
+    errors = (
+        "MemoryError: ",
+        "RuntimeError: DefaultCPUAllocator: can't allocate memory",
+        "KeyError: 'memory'",
+    )
     assert [failures.of_exception(error).cause for error in errors] == ["memory", "memory", "error"]
 
 

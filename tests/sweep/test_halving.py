@@ -41,7 +41,9 @@ def reached(path):
 
 
 def test_the_plan_counts_each_method_by_itself():
-    specs = grid(variant="a") + grid([1, 2, 3, 4], seeds=1, variant="b", lam=0) + grid([1], variant="c", lam=1)
+    specs = (
+        grid(variant="a") + grid([1, 2, 3, 4], seeds=1, variant="b", lam=0) + grid([1], variant="c", lam=1)
+    )
     by_method = Counter()
     for each, steps in zip(specs, planned_steps(specs, HALVING), strict=True):
         by_method[each.variant] += steps
@@ -92,7 +94,10 @@ def test_those_sure_to_survive_go_on_while_the_last_reach_the_rung(tmp_path):
     for job in take_all(queue):
         if job.spec.config["lr"] != 2:
             finish(queue, job, score=score)
-    assert sorted((job.spec.config["lr"], job.until) for job in take_all(queue)) == [(8, 300)] * 2 + [(9, 300)] * 2
+    assert (
+        sorted((job.spec.config["lr"], job.until) for job in take_all(queue))
+        == [(8, 300)] * 2 + [(9, 300)] * 2
+    )
     assert read_cuts(tmp_path) == []
 
 

@@ -66,7 +66,9 @@ def test_only_failures_without_progress_use_up_attempts(tmp_path):
     for _ in range(2):
         queue.settle(queue.take().spec.id, DIED)
     assert queue.take() is None
-    assert [(r.state, r.error, r.cause) for r in RunFolder.open(tmp_path).trials()] == [("failed", "died", "crash")]
+    assert [(r.state, r.error, r.cause) for r in RunFolder.open(tmp_path).trials()] == [
+        ("failed", "died", "crash")
+    ]
 
 
 def test_memory_doubles_up_to_the_node_and_the_next_command_remembers(tmp_path):

@@ -17,7 +17,9 @@ def test_its_words_give_the_same_request(tmp_path):
 
 
 def test_a_folder_in_rays_copy_of_the_working_directory_is_refused(tmp_path, monkeypatch, capsys):
-    (copy := tmp_path / "session" / "runtime_resources" / "working_dir_files" / "_ray_pkg_0").mkdir(parents=True)
+    (copy := tmp_path / "session" / "runtime_resources" / "working_dir_files" / "_ray_pkg_0").mkdir(
+        parents=True
+    )
     monkeypatch.chdir(copy)
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     assert main([*WORDS, "runs/x"]) == 2
@@ -27,7 +29,9 @@ def test_a_folder_in_rays_copy_of_the_working_directory_is_refused(tmp_path, mon
 def test_a_colleagues_folder_is_refused_at_once(tmp_path, monkeypatch, capsys):
     RunFolder.create(tmp_path)
     (tmp_path / "trials").mkdir()
-    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path / "trials")  # root may write anywhere
+    monkeypatch.setattr(
+        os, "access", lambda path, mode: path != tmp_path / "trials"
+    )  # root may write anywhere
     assert main([*WORDS, str(tmp_path)]) == 2
     assert f"can't write to {tmp_path / 'trials'}" in capsys.readouterr().err
 

@@ -107,10 +107,16 @@ def test_failures_are_bounded_and_a_moved_folder_tries_again_with_the_code_it_ke
         assert "2 of 5 done, 1 diverged, 2 failed" in sweep.output
         assert "Traceback" not in sweep.output and "raylet" not in sweep.output
     own, diverging, aborting, spoiling, threads = trials(tmp_path / "run")
-    assert (own.state, own.cause) == ("failed", "error") and "AssertionError" in own.error and own.checkpoint_step > 0
+    assert (
+        (own.state, own.cause) == ("failed", "error")
+        and "AssertionError" in own.error
+        and own.checkpoint_step > 0
+    )
     assert (diverging.state, len(diverging.attempts)) == ("diverged", 1)
     assert (aborting.state, aborting.cause, len(aborting.attempts)) == ("failed", "crash", 3)
-    assert re.fullmatch(r"crashed with SIGABRT in abort .*: the simulator lost contact", aborting.error_summary)
+    assert re.fullmatch(
+        r"crashed with SIGABRT in abort .*: the simulator lost contact", aborting.error_summary
+    )
     assert read_output(aborting.path).count(b"lost contact") == 3
     assert (spoiling.state, len(spoiling.attempts)) == ("done", 2) and spoiling.memory_bytes > 1 << 30
     episodes = threads.table("episodes")
@@ -155,6 +161,8 @@ def test_two_sweeps_share_a_node_and_a_folder_and_ending_one_spares_the_other(tm
         first.wait_for(lambda: moving(2))
         private = [process.memory_full_info().uss for process in first.family()]
         assert 100 << 20 < max(private) < Packing([machine(1)]).request(trials(out)[0].config).memory
+        with Command(*words, "--exit-when-idle", env=env) as third:
+            assert third.finish() == 0 and "Leaving" in third.output, third.output
         os.killpg(first.process.pid, signal.SIGTERM)
         assert first.finish() == 75, first.output
         stopped, running = sorted(trials(out), key=lambda record: record.state)
@@ -251,7 +259,7 @@ with connected() as temp:
     jobs = take_all(queue_of("spread", 9))
     groups = [Trainable.default_resource_request({"job": job}).to_placement_group() for job in jobs]
     card = ray.remote(num_cpus=0, num_gpus=0.01)(lambda: ray.get_gpu_ids()[0])
-    cards = [ray.get(card.options(scheduling_strategy=Within(group)).remote(), timeout=300) for group in groups]
+    cards = [ray.get(card.options(scheduling_strategy=Within(g)).remote(), timeout=300) for g in groups]
     print(sorted(Counter(cards).values()))
 
     queue = queue_of("stopped", 1)  # those groups still hold every GPU
@@ -264,7 +272,9 @@ except Exception:
     print("no second Ray")
 """
     command = [sys.executable, "-c", script, tmp_path]
-    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True, timeout=DEADLINE_SECONDS)
+    printed = subprocess.check_output(
+        command, cwd=Path(__file__).parents[2], text=True, timeout=DEADLINE_SECONDS
+    )
     assert printed.splitlines() == ["[2, 2, 2, 3]", "no second Ray"]
     assert [record.state for record in trials(tmp_path / "stopped")] == ["pending"]
 

@@ -9,7 +9,9 @@ from streamrl.sweep.time_left import seconds_left
 def trial(name, agent, state="pending", step=0, seconds=0, device="cpu", **settings):
     config = {"agent": agent, "env": "minatar/breakout", "seed": 0, "steps": 1000} | settings
     attempts = [{"step": 0, "device": device}] if seconds else []
-    return TrialRecord(Path(name), name, config, "", state, step, step, attempt_seconds=seconds, attempts=attempts)
+    return TrialRecord(
+        Path(name), name, config, "", state, step, step, attempt_seconds=seconds, attempts=attempts
+    )
 
 
 def test_each_kind_goes_at_its_own_speed_on_the_cores_in_use():
