@@ -5,13 +5,13 @@ from typing import ClassVar
 
 from streamrl.envs.gym import GymFamily
 
-# A uniformly random policy (measured), and TD3's returns on v4, as dojeon-ai/SimbaV2 normalises by them.
+# A random policy (`random_return` over 100,000 steps), and TD3 on v4, as dojeon-ai/SimbaV2 normalises by it.
 _SCORES = {
-    "gym/Ant-v5": (-60.0, 3942.0),
-    "gym/HalfCheetah-v5": (-280.0, 10574.0),
-    "gym/Hopper-v5": (18.0, 3226.0),
-    "gym/Humanoid-v5": (110.0, 5165.0),
-    "gym/Walker2d-v5": (1.0, 3946.0),
+    "gym/Ant-v5": (-54.2, 3942.0),
+    "gym/HalfCheetah-v5": (-285.3, 10574.0),
+    "gym/Hopper-v5": (17.3, 3226.0),
+    "gym/Humanoid-v5": (112.9, 5165.0),
+    "gym/Walker2d-v5": (1.7, 3946.0),
 }
 _OTHERS = ("HumanoidStandup", "InvertedDoublePendulum", "InvertedPendulum", "Pusher", "Reacher", "Swimmer")
 
