@@ -4,7 +4,9 @@ import random
 import secrets
 import sys
 import threading
+from collections.abc import Callable
 from enum import IntEnum
+from types import FrameType
 from typing import Self, TypedDict
 
 import numpy as np
@@ -39,7 +41,7 @@ class GlobalRandom:
     """Within `with`, the global generators of Python, NumPy and torch's CPU are this object's own streams.
 
     They go on where they stopped each time it is entered, and the caller's are put back afterwards.
-    A NumPy generator that is made there with no seed takes one from them.
+    A generator of NumPy's or Python's that is made there with no seed takes one from them.
     """
 
     def __init__(self, seed: int) -> None:
@@ -51,16 +53,17 @@ class GlobalRandom:
         )
 
     def __enter__(self) -> Self:
-        self._outer, self._thread = _current(), threading.get_ident()
+        self._outer, self._thread, self._frame = _current(), threading.get_ident(), id(sys._getframe(1))
         _install(self._own)
         if self._own["torch"] is None and (torch := sys.modules.get("torch")):
             torch.default_generator.manual_seed(self._torch_seed)
-        self._outer_entropy = vars(bit_generator)["randbits"]
-        vars(bit_generator)["randbits"] = self._entropy  # NumPy has no public way to do this
+        # Neither library has a public way to say where an unseeded generator gets its seed.
+        self._outer_seeding = vars(bit_generator)["randbits"], random.Random.seed
+        _seed_by(self._entropy, _seed_users_generator)
         return self
 
     def __exit__(self, *_: object) -> None:
-        vars(bit_generator)["randbits"] = self._outer_entropy
+        _seed_by(*self._outer_seeding)
         self._own = _current()
         _install(self._outer)
 
@@ -72,7 +75,30 @@ class GlobalRandom:
         self._own = state
 
     def _entropy(self, bits: int) -> int:
-        return random.getrandbits(bits) if threading.get_ident() == self._thread else secrets.randbits(bits)
+        """Other threads don't draw from the stream, nor does a library as it is first imported."""
+        frame: FrameType | None = sys._getframe()
+        while frame and id(frame) != self._frame and "importlib" not in frame.f_code.co_filename:
+            frame = frame.f_back
+        is_ours = threading.get_ident() == self._thread and (frame is None or id(frame) == self._frame)
+        return random.getrandbits(bits) if is_ours else secrets.randbits(bits)
+
+
+_SEED = random.Random.seed
+
+
+def _seed_users_generator(self: random.Random, a: int | None = None, version: int = 2) -> None:
+    """Only in users' code: `tempfile` makes such a generator too, once in each process."""
+    if a is None:
+        frame = sys._getframe(1)
+        caller = frame.f_back if frame.f_globals is vars(random) and frame.f_back else frame
+        if hasattr(caller.f_globals.get("__loader__"), "serves_users_code"):
+            a = random.getrandbits(128)
+    _SEED(self, a, version)
+
+
+def _seed_by(entropy: Callable[[int], int], seed: Callable[..., None]) -> None:
+    vars(bit_generator)["randbits"] = entropy
+    random.Random.seed = seed  # type: ignore[method-assign]
 
 
 def _packed(state: tuple) -> tuple[bytes, int, int, float]:

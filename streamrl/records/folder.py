@@ -12,7 +12,8 @@ from typing import Protocol, Self
 from streamrl import user_code
 from streamrl.errors import BadInput
 from streamrl.paths import absolute
-from streamrl.records.files import PARTIAL, read_json, replacing, write_json
+from streamrl.records import starts
+from streamrl.records.files import PARTIAL, read_json, replacing, retrying_stale, write_json
 from streamrl.records.lock import TrialLock, held
 from streamrl.records.record import MEND, SETTINGS, TrialRecord, read_record
 from streamrl.records.spec import Defaults, TrialSpec
@@ -20,6 +21,7 @@ from streamrl.records.writer import TrialWriter
 
 FORMAT = 1
 MARKER = "streamrl.json"
+CURRENT = "current.json"
 
 
 class Kept(Protocol):
@@ -51,6 +53,11 @@ class RunFolder:
     def preview(cls, path: str | os.PathLike[str]) -> Self:
         """What `create` would give, with nothing written: for checking input against a folder's defaults."""
         path = absolute(path)
+        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in path.parts:
+            raise BadInput(
+                f"the run folder would be {path}, in Ray's copy of the working directory, which Ray deletes. "
+                'Give an absolute path that every node sees, such as --out "$PWD/runs/NAME".'
+            )
         if path.exists() and not path.is_dir():
             raise BadInput(f"{path} is a file, not a run folder")
         names = sorted(entry.name for entry in path.glob("*"))
@@ -84,10 +91,30 @@ class RunFolder:
 
     def add(self, specs: Iterable[TrialSpec]) -> list[str]:
         """Keeps the users' code that trials name, and enters the new ones as pending. Gives their ids."""
-        specs, new = list(specs), []
+        specs = list(specs)
+        new = self._enter(specs)
+        asked: dict[str, list[str]] = {}
+        for reference in sorted({name for spec in specs for name in user_code.named_in(spec.config)}):
+            asked.setdefault(reference.rpartition("@")[0], []).append(reference)
+        before = read_json(self.code / CURRENT) or {}
+        if before | asked != before:
+            write_json(self.code / CURRENT, before | asked)
+        return new
+
+    def current_code(self) -> set[str]:
+        """For each piece of users' code, the versions that the latest command to name it asked for."""
+        return {
+            version for versions in (read_json(self.code / CURRENT) or {}).values() for version in versions
+        }
+
+    def _enter(self, specs: list[TrialSpec]) -> list[str]:
         self._pin(specs)
+        for config in {tuple(user_code.named_in(spec.config)): spec.config for spec in specs}.values():
+            user_code.keep(config, self.code)
+        for source in {str(spec.config["start_from"]) for spec in specs if "start_from" in spec.config}:
+            starts.keep(source, self.code)
+        new = []
         for spec in specs:
-            user_code.keep(spec.config, self.code)
             path = self._trial_path(spec.id)
             if read_json(path / SETTINGS) is None:
                 path.mkdir(parents=True, exist_ok=True)
@@ -111,6 +138,7 @@ class RunFolder:
             with replacing(path) as file:
                 file.write(text)
 
+    @retrying_stale
     def trials(self, ids: Iterable[str] | None = None) -> list[TrialRecord]:
         """Every trial, ordered by method, game and seed; or those of `ids`, in that order."""
         running = self.running()
@@ -133,7 +161,7 @@ class RunFolder:
 
     def writer(self, spec: TrialSpec) -> TrialWriter:
         """The sole right to write a trial, until the `with` block ends. Raises Busy if it's taken."""
-        self.add([spec])
+        self._enter([spec])
         lock = TrialLock(self.path / "locks", spec.id)
         try:
             record = read_record(self._trial_path(spec.id), running=False)
@@ -162,6 +190,6 @@ class RunFolder:
         return self.path / "trials" / trial_id
 
 
-def _order(record: TrialRecord) -> tuple:
+def _order(record: TrialRecord) -> tuple[object, ...]:
     config = record.config
     return config["agent"], record.variant, config["env"], config["seed"], record.id

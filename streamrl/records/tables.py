@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from streamrl.records.files import retrying_stale
+
 if TYPE_CHECKING:
     import pandas
 
@@ -23,6 +25,7 @@ def encode(rows: Iterable[Sequence[float | str]]) -> bytes:
     return "".join(",".join([str(x) if x == x else "" for x in row]) + "\n" for row in rows).encode()
 
 
+@retrying_stale
 def whole_lines(path: Path, size: int | None = None) -> bytes:
     """The first `size` bytes, less the torn row or the zeros that a crash can leave at the end."""
     try:
@@ -41,7 +44,8 @@ def to_frame(name: str, data: bytes) -> pandas.DataFrame:
     import pyarrow.csv
 
     columns = header(name, data)
-    types = {column: "int64" if column in _COUNTS else "float64" for column in columns}
+    counts = _COUNTS.intersection(COLUMNS[name]) if name == "telemetry" else _COUNTS  # a probe names its own
+    types = {column: "int64" if column in counts else "float64" for column in columns}
     table = pyarrow.csv.read_csv(
         io.BytesIO(data or encode([columns])),
         read_options=pyarrow.csv.ReadOptions(use_threads=False),

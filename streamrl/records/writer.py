@@ -4,10 +4,10 @@ import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from streamrl.records import tables
-from streamrl.records.files import PARTIAL, sync, write_json
+from streamrl.records.files import PARTIAL, replacing, sync, write_json
 from streamrl.records.lock import TrialLock
 from streamrl.records.record import RECORD, TrialRecord
 
@@ -41,17 +41,42 @@ class TrialWriter:
                 header = b"" if file.tell() else tables.encode([columns or tables.COLUMNS[table]])
                 file.write(header + tables.encode(rows))
 
-    def update(self, durable: bool = False, **changes: Any) -> None:
+    def widen(self, table: str, wanted: Sequence[str]) -> list[str]:
+        """Gives the table the columns that it lacks, empty in earlier rows, and returns all that it has.
+
+        One too long for a checkpoint to carry keeps its columns, since checkpoints point into it.
+        """
+        path = self.path / f"{table}.csv"
+        data = tables.whole_lines(path, TAIL_BYTES)
+        if not data:
+            return list(wanted)
+        columns = tables.header(table, data)
+        new = [column for column in wanted if column not in columns]
+        if not new or len(data) < path.stat().st_size:
+            return columns
+
+        def widened(lines: bytes) -> bytes:
+            rows = lines.partition(b"\n")[2].replace(b"\n", b"," * len(new) + b"\n")
+            return tables.encode([columns + new]) + rows
+
+        self.lock.check()
+        with replacing(path) as file:
+            file.write(widened(data))
+        if size := self.record.committed.get(path.name):
+            self.update(committed=self.record.committed | {path.name: len(widened(data[:size]))})
+        return columns + new
+
+    def update(self, durable: bool = False, /, **changes: object) -> None:
         """Changes fields of the record."""
         self.lock.check()
-        record = replace(self.record, **changes)
+        record = replace(self.record, **changes)  # type: ignore[arg-type]
         write_json(self.path / RECORD, record.to_json(), durable)
         self.record = record
 
-    def commit(self, **changes: Any) -> None:
+    def commit(self, **changes: object) -> None:
         """Changes fields of the record, and declares every row so far final."""
         step = changes.get("step", self.record.step)
-        self.update(durable=True, **changes | {"committed": self._sync(), "checkpoint_step": step})
+        self.update(True, **changes | {"committed": self._sync(), "checkpoint_step": step})
 
     def _sync(self) -> dict[str, int]:
         """Makes the tables durable, and gives their sizes."""
@@ -67,13 +92,13 @@ class TrialWriter:
             offset = max(0, size - TAIL_BYTES)
             with (self.path / name).open("rb") as file:
                 file.seek(offset)
-                snapshot[name] = (offset, self._seam(name, offset), zlib.compress(file.read(), level=1))
+                snapshot[name] = (offset, self._checksum(name, offset), zlib.compress(file.read(), level=1))
         return snapshot
 
     def can_rewind(self, snapshot: Snapshot) -> bool:
-        return all(self._seam(name, offset) == seam for name, (offset, seam, _) in snapshot.items())
+        return all(self._checksum(name, offset) == before for name, (offset, before, _) in snapshot.items())
 
-    def _seam(self, name: str, offset: int) -> int:
+    def _checksum(self, name: str, offset: int) -> int:
         """Changes if a table has been cut before `offset`, or its rows have shifted."""
         try:
             with (self.path / name).open("rb") as file:
@@ -82,7 +107,7 @@ class TrialWriter:
             return zlib.crc32(b"")
 
     def rewind(self, snapshot: Snapshot) -> None:
-        """Drops the rows written since the snapshot, and mends the ones before it."""
+        """Drops the rows written since the snapshot, and repairs the ones before it."""
         self.lock.check()
         for path in self._tables:
             if path.name not in snapshot:

@@ -3,7 +3,7 @@
 from streamrl.records.spec import Defaults, TrialSpec
 from streamrl.spaces.halving import Halving
 from streamrl.spaces.loading import load_space, parse_overrides
-from streamrl.spaces.resolution import check_runnable, resolve, resolve_alone, typed
+from streamrl.spaces.resolution import check_runnable, resolve, resolve_alone, task_of, typed
 from streamrl.spaces.space import Space
 
 __all__ = [
@@ -16,5 +16,6 @@ __all__ = [
     "parse_overrides",
     "resolve",
     "resolve_alone",
+    "task_of",
     "typed",
 ]

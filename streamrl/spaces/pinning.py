@@ -41,7 +41,7 @@ class Pinned:
         )
         decisive = {key: value for key, value in config.items() if key not in uncounted}
         for key, value in decisive.items() if _FIRST_RELEASE in self.folder else ():
-            if (former := user_code.without_imports(value)) is not None:
+            if "." not in key and (former := user_code.without_imports(value)):
                 # The imports are taken to be as they were when this release first saw them.
                 first_seen = self.folder.get("imports", {}).get(former, {"reference": value})
                 missing = missing | {"imports": missing.get("imports", {}) | {former: first_seen}}

@@ -1,11 +1,15 @@
 """From the settings that a user gave to a trial: its resolved config and its id."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 from streamrl import user_code
 from streamrl.agents.table import AGENTS, settings_class
-from streamrl.envs.games import canonical_env, family, squash
+from streamrl.envs.families import canonical_env, family_of
+from streamrl.envs.family import squash
+from streamrl.envs.task import Task
 from streamrl.errors import BadInput
+from streamrl.records import starts
 from streamrl.records.spec import Defaults, TrialSpec
 from streamrl.settings import Config, env_args
 from streamrl.settings.advice import no_effect, unknown_setting
@@ -13,7 +17,7 @@ from streamrl.settings.base import TrialSettings
 from streamrl.settings.completion import build, completion, reference
 from streamrl.settings.completion import complete as complete
 from streamrl.settings.fields import FALLS_BACK_ON, fields_of
-from streamrl.settings.values import blaming
+from streamrl.settings.values import blaming, folder_of
 from streamrl.spaces.pinning import Pinned, pinned
 
 type Given = Mapping[str, object]
@@ -47,7 +51,7 @@ class Resolver:
     def resolve(self, given: Given, variant: str = "") -> TrialSpec:
         known, given = self._prepare(given)
         done = completion(known.cls, given, known.family, known.defaults)
-        trial_id, config, missing = known.identify(done.config)
+        trial_id, config, missing = known.identify(_with_arguments_checked(done.config, given))
         return TrialSpec(trial_id, config, variant, done.shares, missing)
 
     def without_effect(self, key: str, given: Given) -> BadInput | None:
@@ -70,7 +74,7 @@ class Resolver:
         named = {
             key: self.name(key, given[key]) for key in _NAMED if given.get(key, "") != "" or key in _NEEDED
         }
-        agent, optimizer, kind = named["agent"], named.get("optimizer"), family(named["env"])
+        agent, optimizer, kind = named["agent"], named.get("optimizer"), family_of(named["env"]).name
         with blaming(given["agent"]):
             cls = settings_class(agent)
         if user_code.is_reference(optimizer):
@@ -104,9 +108,11 @@ def resolve_env(given: object) -> str:
             raise BadInput(f"your own environment needs its family: gym/{given}")
         return pinned_code
     env = canonical_env(str(given))
-    if family(env) != "gym":
+    if family_of(env).name != "gym":
         return env
-    from streamrl.envs.gym_names import registered_spelling  # Gymnasium is slow to import
+    if ":" in env:
+        return user_code.pin_module(env, folder_of(given))
+    from streamrl.envs.gymnasium.making import registered_spelling  # Gymnasium is slow to import
 
     return registered_spelling(env)
 
@@ -115,16 +121,33 @@ def typed(config: Mapping[str, object]) -> TrialSettings:
     """A resolved config as its agent's dataclass."""
     optimizer = config.get("optimizer")
     cls = settings_class(str(config["agent"]), str(optimizer) if user_code.is_reference(optimizer) else None)
-    return build(cls, config, family(str(config["env"])))
+    return build(cls, config, family_of(str(config["env"])).name)
 
 
 def check_runnable(configs: Iterable[Config]) -> None:
     """Refuses environments that this installation can't make."""
-    for env in {str(config["env"]) for config in configs}:
-        if family(env) == "gym":
-            from streamrl.envs.gym_names import make_gym
+    for task in dict.fromkeys(map(task_of, configs)):
+        family_of(task.env).check(task)
 
-            make_gym(env).close()
+
+def task_of(config: Config) -> Task:
+    return Task(str(config["env"]), env_args.env_args_of(config), int(config["max_episode_steps"]))
+
+
+def _with_arguments_checked(config: Config, given: Given) -> Config:
+    """Its family refuses unknown arguments, and drops those at their default, which keeps the trial's id."""
+    env, arguments = str(config["env"]), env_args.env_args_of(config)
+    if not arguments:
+        return config
+    with blaming(next((key for key in given if key.startswith(env_args.PREFIX)), None)):
+        kept = {
+            env_args.PREFIX + key: value for key, value in family_of(env).arguments(env, arguments).items()
+        }
+    return {
+        key: value if isinstance(value := kept.get(key), float) and math.isfinite(value) else config[key]
+        for key in config
+        if key in kept or not key.startswith(env_args.PREFIX)
+    }
 
 
 def _agent(given: object) -> str:
@@ -135,8 +158,14 @@ def _code(given: object) -> str:
     return reference(given) or str(given)
 
 
+def _start(given: object) -> str:
+    return starts.pin(str(given), folder_of(given)) if given else ""
+
+
 _NEEDED = ("agent", "env")
-_NAMED = {"agent": _agent, "env": resolve_env} | dict.fromkeys(("optimizer", "network", "probe"), _code)
+_NAMED = {"agent": _agent, "env": resolve_env, "start_from": _start} | dict.fromkeys(
+    ("optimizer", "network", "probe"), _code
+)
 
 
 def _refuse_unknown(given: Given, known: Iterable[str]) -> None:

@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, field
 
 import yaml
 
-from streamrl.envs.games import SUITES, squash
+from streamrl.envs.families import SUITES
+from streamrl.envs.family import squash
 from streamrl.errors import BadInput, unknown
 from streamrl.records.spec import Defaults, TrialSpec
 from streamrl.settings import OPERATIONAL, env_args

@@ -17,6 +17,7 @@ from streamrl.errors import BadInput
 from streamrl.records import tables
 from streamrl.records.files import read_json, write_json
 from streamrl.settings import Config
+from streamrl.trial.algorithm import source_digest
 from streamrl.trial.learner import Learner, make_learner
 from streamrl.trial.provenance import cpu_name, versions
 
@@ -45,7 +46,12 @@ def workload(config: Config) -> str:
 
 
 def cost(config: Config) -> Cost:
-    machine = cpu_name(), sorted(versions().items()), Path("/dev/nvidiactl").exists()
+    machine = (
+        cpu_name(),
+        source_digest(str(config["agent"])),
+        sorted(versions().items()),
+        Path("/dev/nvidiactl").exists(),
+    )
     key = hashlib.sha256(repr((workload(config), machine)).encode()).hexdigest()[:20]
     path = platformdirs.user_cache_path("streamrl") / f"cost-{key}.json"
     with suppress(OSError):

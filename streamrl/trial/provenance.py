@@ -1,6 +1,5 @@
 """The code, libraries and machine that a trial runs on."""
 
-import hashlib
 import os
 import platform
 import re
@@ -10,50 +9,57 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
 
 from streamrl.records import TrialRecord
+from streamrl.settings import Config
+from streamrl.trial.algorithm import algorithm
 
-LIBRARIES = (
-    "torch",
-    "numpy",
-    "numba",
-    "gymnasium",
-    "ale-py",
-    "minatar",
-    "envpool",
-)  # that can change a result
-_TRAINING_CODE = ("trial", "agents", "engine", "envs")
+# Those that can change a result.
+LIBRARIES = ("torch", "numpy", "numba", "gymnasium", "ale-py", "minatar", "envpool")
 
 
 @cache
 def versions() -> dict[str, str]:
-    """`code` is a digest of the source that trains, so it also follows edits between releases."""
-    package = Path(__file__).parents[1]
-    sources = sorted(path for name in _TRAINING_CODE for path in (package / name).rglob("*.py"))
-    code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-    installed = {name: next(iter(distributions(name=name)), None) for name in ("streamrl", *LIBRARIES)}
+    installed = {
+        name: next(iter(distributions(name=name)), None) for name in ("streamrl", *LIBRARIES, "mujoco")
+    }
     libraries = {name: found.version for name, found in installed.items() if found}
-    return {"code": code, "python": platform.python_version()} | libraries
+    return {"python": platform.python_version()} | libraries
 
 
-def new_attempt(step: int, exact: bool) -> dict[str, Any]:
+def new_attempt(config: Config, step: int, exact: bool) -> dict[str, object]:
     return {
         "time": datetime.now(UTC).isoformat(timespec="microseconds"),
         "host": socket.gethostname(),
         "job": os.environ.get("SLURM_JOB_ID"),
         "cpu": cpu_name(),
+        "device": _device(str(config.get("device", "cpu"))),
+        "threads": config.get("threads", 1),
         "step": step,
         "exact": exact,
-        "versions": versions(),
+        "versions": {"code": algorithm(config)} | versions(),
     }
 
 
 def changes_since(records: Iterable[TrialRecord]) -> list[str]:
     """How this installation differs from those that ran `records`, such as `torch 2.12.0 -> 2.13.0`."""
-    before = {pair for record in records for pair in record.versions.items()}
-    now = versions()
-    return [f"{name} {old} -> {now.get(name)}" for name, old in sorted(before) if old != now.get(name)]
+    changes, now = set(), versions()
+    for record in (record for record in records if record.attempts):
+        changes |= {
+            f"{name} {old} -> {now[name]}"
+            for name, old in record.versions.items()
+            if old != now.get(name, old)
+        }
+        if (old := record.versions["code"]) != (new := algorithm(record.config)):
+            agent = str(record.config["agent"]).partition("@")[0]
+            changes.add(f"streamrl's training code for {agent} {old} -> {new} (reports keep the two apart)")
+    return sorted(changes)
+
+
+def _device(asked: str) -> str:
+    import torch
+
+    return asked if asked != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @cache
