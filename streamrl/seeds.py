@@ -48,7 +48,7 @@ class GlobalRandom:
         python, numpy, self._torch_seed = map(int, np.random.SeedSequence(seed).generate_state(3))
         self._own = GlobalState(
             python=random.Random(python).getstate(),
-            numpy=_packed(np.random.RandomState(numpy).get_state()),
+            numpy=_packed(np.random.RandomState(np.random.MT19937(numpy)).get_state()),
             torch=None,
         )
 

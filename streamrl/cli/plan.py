@@ -7,11 +7,11 @@ from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from streamrl.cli.output import closed_pipe_is_fine, trials_in_words
+from streamrl.cli.output import closed_pipe_is_fine, duration, trials_in_words
 from streamrl.sweep.environment import ONE_THREAD
 
 if TYPE_CHECKING:
-    from streamrl.spaces import TrialSpec
+    from streamrl.spaces import Halving, TrialSpec
     from streamrl.speed.estimate import Estimate
 
 
@@ -21,31 +21,62 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("overrides", nargs="*", metavar="KEY=VALUE", help="such as seeds=7 steps=1e5 'grid.eps=[0.1,1]'")
     add("--json", action="store_true", help="print JSON, with every trial's resolved settings")
     add("--count-only", action="store_true", help="don't time this machine, which takes some seconds once")
+    add("--out", metavar="DIR", help="use this run folder's defaults, and say which trials it would continue")
 
 
 def run(args: Namespace) -> int:
     os.environ.update(ONE_THREAD)
-    from streamrl.envs.games import family
+    from streamrl import user_code
+    from streamrl.records import RunFolder
     from streamrl.spaces import load_space
     from streamrl.speed.estimate import estimate
+    from streamrl.sweep.rungs import planned_steps
+    from streamrl.trial.longer import notices
     from streamrl.trial.preflight import preflight
 
+    folder = RunFolder.preview(args.out) if args.out else None
+    if folder:
+        user_code.search(folder.code)
     space = load_space(args.space, args.overrides)
-    specs = space.trials()
+    specs = space.trials(folder and folder.defaults)
     configs = [spec.config for spec in specs]
-    preflight([config for config in configs if family(str(config["env"])) != "craftax"])
-    steps = sum(int(config["steps"]) for config in configs)
+    preflight(configs)
+    steps, notes = planned_steps(specs, space.halving), notices(folder, specs) if folder else []
+    full = sum(int(config["steps"]) for config in configs)
     with closed_pipe_is_fine():
         if args.json:
-            counts = {"name": space.name, "trials": len(specs), "steps": steps}
-            costs = {} if args.count_only else asdict(estimate(configs))
-            print(json.dumps(counts | costs | {"ids": [spec.id for spec in specs], "configs": configs}))
+            counts = {"name": space.name, "trials": len(specs), "steps": sum(steps), "full_grid_steps": full}
+            costs = {} if args.count_only else asdict(estimate(configs, steps))
+            lists = {"notes": notes, "ids": [spec.id for spec in specs], "configs": configs}
+            print(json.dumps(counts | costs | lists))
         else:
-            print(f"{space.name}: {trials_in_words(len(specs))}, {steps:,} steps")
-            print("\n".join(_contents(specs)), flush=True)  # timing takes a while
-            if not args.count_only:
-                print("\n".join(_costs(estimate(configs))))
+            print(f"{space.name}: {trials_in_words(len(specs))}, {sum(steps):,} steps")
+            cuts = _cuts(specs, space.halving, sum(steps) / full) if space.halving else []
+            print("\n".join([*_contents(specs), *cuts, *_longer_runs(specs), *notes]), flush=True)
+            if not args.count_only:  # timing takes a while
+                print("\n".join(_costs(estimate(configs, steps))))
     return 0
+
+
+def _cuts(specs: list[TrialSpec], halving: Halving, share: float) -> list[str]:
+    from streamrl.sweep.rungs import brackets
+
+    lines = [f"  Halving       {share:.0%} of the full grid's steps"]
+    for bracket in brackets(specs, halving):
+        cuts = "".join(f", {kept} from step {step:,}" for step, kept in bracket.rungs) or ", so no cut"
+        count = len(bracket.configurations)
+        lines.append(f"{'':16}{bracket.method}: {count} configuration{'s' * (count != 1)}{cuts}")
+    return lines
+
+
+def _longer_runs(specs: list[TrialSpec]) -> list[str]:
+    from streamrl.trial.longer import schedules
+
+    first_seed = (spec for spec in specs if spec.config["seed"] == specs[0].config["seed"])
+    reasons = dict.fromkeys(reason for spec in first_seed for reason in schedules(spec))
+    if not reasons:
+        return []
+    return ["  Longer runs   would start again, since", *(f"{'':16}{reason}" for reason in reasons)]
 
 
 def _contents(specs: list[TrialSpec]) -> list[str]:
@@ -60,8 +91,6 @@ def _contents(specs: list[TrialSpec]) -> list[str]:
 
 def _costs(cost: Estimate) -> list[str]:
     from rich.filesize import decimal
-
-    from streamrl.cli.progress import duration
 
     untimed = [f"  Not timed     {reason}" for reason in cost.untimed]
     if not cost.disk_bytes:

@@ -34,14 +34,18 @@ def _run(args: Namespace, stop: Stop) -> int:
     from streamrl import user_code
     from streamrl.records import Busy, RunFolder
     from streamrl.spaces import parse_overrides, resolve_alone
-    from streamrl.trial.preflight import preflight
+    from streamrl.trial.longer import notices
+    from streamrl.trial.preflight import preflight, refusing_what_memory_cant_hold
 
     folder = RunFolder.preview(args.out)
     user_code.search(folder.code)
     spec = resolve_alone(parse_overrides(args.settings), folder.defaults)
     preflight([spec.config])
     folder = RunFolder.create(args.out)
+    for notice in notices(folder, [spec]):
+        say(notice)
     new = folder.add([spec])
+    say_version_changes(r for r in folder.trials() if r.config["agent"] == spec.config["agent"])
     if folder.running(spec.id):
         say(f"Waiting for trial {spec.id}, which another command is running or has just lost.")
     while not (record := folder.trial(spec.id)).finished:
@@ -49,7 +53,8 @@ def _run(args: Namespace, stop: Stop) -> int:
             say(f"Stopped at step {record.checkpoint_step:,}. {RESUME}")
             return STOPPED
         try:
-            _train(folder, spec, stop)
+            with refusing_what_memory_cant_hold(spec.config):
+                _train(folder, spec, stop)
         except Busy:
             time.sleep(1)
         except BadInput:  # refused once the learner was made
@@ -61,26 +66,26 @@ def _run(args: Namespace, stop: Stop) -> int:
 
 def _train(folder: RunFolder, spec: TrialSpec, stop: Stop) -> None:
     from streamrl.cli.progress import progress
+    from streamrl.sweep.watchdog import watchdog
     from streamrl.trial.loop import Trial
 
-    before = folder.trial(spec.id)
-    with progress() as show, Trial(folder, spec) as trial:
-        say_version_changes([before])
-        if trial.step and not trial.finished:
+    step, resumes = 0, bool(folder.trial(spec.id).attempts)
+    stall_seconds = float(spec.config["stall_seconds"])
+    with watchdog(stall_seconds, lambda: step, stop), progress() as show, Trial(folder, spec) as trial:
+        if trial.step and not trial.finished and resumes:
             inexact = "" if trial.record.attempts[-1]["exact"] else ", with fresh episodes"
             say(f"Resuming trial {spec.id} from step {trial.step:,}{inexact}.")
         score = ""
         while not trial.finished and not stop():
-            window = trial.advance()
+            window, step = trial.advance(), trial.step
             if window and window["episodes"]:
                 score = f", return {window['mean_return']:.4g}"
             show(trial.step, int(spec.config["steps"]) - trial.step, f"step {trial.step:,}{score}")
 
 
 def _outcome(record: TrialRecord) -> str:
+    from streamrl.analysis.returns import final_score
+
     if record.state == "diverged":
         return f"Diverged at step {record.step:,}. Records are in {record.path}"
-    rows = (line.split(b",") for line in record.csv("episodes").splitlines()[1:])
-    scores = [float(row[1]) for row in rows if int(row[0]) > 0.9 * record.step]
-    score = f"Mean return {sum(scores) / len(scores):.4g}" if scores else "No episode ended"
-    return f"Done at step {record.step:,}. {score} in the last tenth. Records are in {record.path}"
+    return f"Done at step {record.step:,}. {final_score(record).sentence()}. Records are in {record.path}"

@@ -1,4 +1,4 @@
-"""The trials that others start from. `start_from=FOLDER` resolves to `ID@DIGEST`, of the agent that it holds."""
+"""The trials that others start from. `start_from=FOLDER` resolves to `ID@DIGEST`, of its agent."""
 
 import hashlib
 import re

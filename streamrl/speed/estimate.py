@@ -8,10 +8,8 @@ from statistics import fmean
 
 from streamrl.agents.table import is_batched
 from streamrl.engine.batched.settings import replay_bytes
-from streamrl.envs.games import family
-from streamrl.errors import BadInput
-from streamrl.settings import Config
-from streamrl.spaces import check_runnable
+from streamrl.envs.families import family_of
+from streamrl.settings import Config, Value
 from streamrl.speed.probe import cost, workload
 
 _STREAMING_PROBES, _BATCHED_PROBES = 12, 2  # the most for a space; each group of trials gets one at least
@@ -30,10 +28,13 @@ class Estimate:
     untimed: list[str] = field(default_factory=list)  # why some trials are left out
 
 
-def estimate(configs: Sequence[Config]) -> Estimate:
-    groups: dict[tuple, dict[str, list[Config]]] = defaultdict(lambda: defaultdict(list))
+def estimate(configs: Sequence[Config], planned: Sequence[int] | None = None) -> Estimate:
+    """`planned` are the steps that each will take, if halving stops some early."""
+    if planned is not None:
+        configs = [config | {"steps": steps} for config, steps in zip(configs, planned, strict=True)]
+    groups: dict[tuple[Value, str], dict[str, list[Config]]] = defaultdict(lambda: defaultdict(list))
     for config in configs:
-        groups[config["agent"], family(str(config["env"]))][workload(config)].append(config)
+        groups[config["agent"], family_of(str(config["env"])).name][workload(config)].append(config)
     total = Estimate()
     for group, workloads in groups.items():
         examples = {key: alike[0] for key, alike in workloads.items()}
@@ -41,12 +42,6 @@ def estimate(configs: Sequence[Config]) -> Estimate:
         chosen = random.Random(repr(group)).sample(
             list(examples), min(len(examples), max(1, most // len(groups)))
         )
-        if group[1] == "craftax":
-            try:  # the cluster's Python may be newer than this one
-                check_runnable([examples[chosen[0]]])
-            except BadInput as error:
-                total.untimed.append(str(error))
-                continue
         probed = {key: cost(_on_this_machine(examples[key])) for key in chosen}
         for key, alike in workloads.items():
             costs = [probed[key]] if key in probed else list(probed.values())
@@ -60,7 +55,7 @@ def estimate(configs: Sequence[Config]) -> Estimate:
                 )
                 _add_time(total, config, (steps + _PLAYING * played) * seconds / 3600, costs[0].on_gpu)
                 telemetry = steps // int(config["log_every"]) * _TELEMETRY_ROW_BYTES
-                total.disk_bytes += round(final + steps * table + telemetry + _RECORD_BYTES)
+                total.disk_bytes += round(final + checkpoint + steps * table + telemetry + _RECORD_BYTES)
                 replay = replay_bytes(config) if config["agent"] == "dqn" else 0
                 total.running_trial_bytes = max(total.running_trial_bytes, 2 * checkpoint + replay)
     return total

@@ -18,7 +18,8 @@ from streamrl.records import tables
 from streamrl.records.files import read_json, write_json
 from streamrl.settings import Config
 from streamrl.trial.algorithm import source_digest
-from streamrl.trial.learner import Learner, make_learner
+from streamrl.trial.learner import Learner, Row, make_learner, prepare
+from streamrl.trial.preflight import refusing_what_memory_cant_hold
 from streamrl.trial.provenance import cpu_name, versions
 
 # Settings that change what is learned, but not how long a step takes.
@@ -26,6 +27,7 @@ _FREE = {
     *("seed", "steps", "gamma", "lr", "eps", "lam", "kappa", "beta0", "beta2", "loss", "trace_reset"),
     *("adam_reset", "adam_reset_every", "explore_steps", "eval_every", "eval_episodes", "eval_explore"),
     *("gae_lambda", "max_grad_norm", "log_every", "checkpoint_seconds", "learning_starts", "buffer_size"),
+    *("stall_seconds", "start_from", "probe"),
 }
 _SECONDS = 0.25
 
@@ -71,7 +73,12 @@ def measure(config: Config) -> Cost:
     rollout_steps, minibatches = int(config.get("rollout_steps", 1)), int(config.get("minibatches", 1))
     if minibatches > 1 and rollout_steps % minibatches == 0:  # the same updates for each step, sooner
         config |= {"rollout_steps": rollout_steps // minibatches, "minibatches": 1}
-    with tempfile.TemporaryDirectory() as scratch, closing(make_learner(config, Path(scratch))) as learner:
+    with (
+        prepare(config),
+        refusing_what_memory_cant_hold(config),
+        tempfile.TemporaryDirectory() as scratch,
+        closing(make_learner(config, Path(scratch))) as learner,
+    ):
         on_gpu = str(getattr(learner, "device", "cpu")).startswith("cuda")
         clock = time.perf_counter if on_gpu else time.process_time  # a busy login node adds no CPU time
         _train(learner, clock, _SECONDS / 4)
@@ -90,7 +97,7 @@ def measure(config: Config) -> Cost:
         )
 
 
-def _train(learner: Learner, clock: Callable[[], float], seconds: float) -> tuple[int, float, list[tuple]]:
+def _train(learner: Learner, clock: Callable[[], float], seconds: float) -> tuple[int, float, list[Row]]:
     start, began, episodes = learner.step, clock(), []
     while learner.step == start or clock() - began < seconds:
         episodes += learner.advance(learner.step + 16 + (learner.step - start) // 8)

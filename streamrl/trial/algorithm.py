@@ -46,7 +46,12 @@ def case_of(config: Config) -> str:
 def source_digest(agent: str) -> str:
     """Of the loop, the agent and all that they import. A user's agent may build on any of ours."""
     names = [agent] if agent in AGENTS else sorted(AGENTS)
-    return _digest(tuple(str(AGENTS[name]).partition(":")[0].removeprefix("streamrl.") for name in names))
+    return _digest(
+        tuple(
+            getattr(AGENTS[name], "__module__", AGENTS[name]).partition(":")[0].removeprefix("streamrl.")
+            for name in names
+        )
+    )
 
 
 @cache

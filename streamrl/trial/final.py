@@ -14,7 +14,8 @@ from streamrl.paths import absolute
 from streamrl.records import archive
 from streamrl.seeds import GlobalRandom, Stream, derive
 from streamrl.settings import Config
-from streamrl.trial import learner
+from streamrl.trial import learner, longer
+from streamrl.trial.checkpoints import SCRATCH
 from streamrl.trial.learner import Learner
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def load_final(trial_folder: str | os.PathLike[str]) -> Weights:
 
 
 def load_agent(trial_folder: str | os.PathLike[str], seed: int = 0) -> TrainedAgent:
-    """The agent of a finished trial, from `DIR/trials/ID`. This runs the user's code that the folder keeps."""
+    """The agent of a finished trial, from `DIR/trials/ID`. This runs any code that the folder keeps."""
     return TrainedAgent(absolute(trial_folder), seed)
 
 
@@ -76,10 +77,15 @@ class TrainedAgent:
 
 
 def _rebuilt(trial: Path, final: archive.Final, scratch: Path) -> Learner:
-    config = learner.shrunk(final["record"]["config"], buffer_size=1000)
+    config = final["record"]["config"]
+    # A Gymnasium environment is met as training left it: at the task reached, with its wrappers' statistics.
+    end = longer.end_of(trial, scratch) if longer.has_a_past(config) else None
+    config = learner.shrunk(config) if end else learner.shrunk(config, buffer_size=1000)
     with learner.prepare(config):
-        made = learner.make_learner(config, scratch)
+        made = learner.make_learner(config, scratch / SCRATCH)
         try:
+            if end:
+                made.restore(end["learner"])
             made.load(final)
         except BaseException:
             made.close()

@@ -1,6 +1,6 @@
-"""Raising `steps`: a new trial goes on from the end of a shorter one, where that is the same as starting again.
+"""Raising `steps`: a new trial goes on from a shorter one's end, where that is the same as starting again.
 
-A finished trial keeps its last state, and is listed in `ends/` under the settings that don't count its length.
+A finished trial keeps its last state, and is listed in `ends/` under its settings less its length.
 """
 
 import shutil
@@ -8,13 +8,15 @@ import sys
 import tarfile
 from collections import Counter
 from collections.abc import Collection, Sequence
+from compression.zstd import ZstdError
+from contextlib import suppress
 from pathlib import Path
 
+from streamrl.envs.families import family_of
 from streamrl.records import RunFolder, TrialRecord, archive
 from streamrl.records.files import replacing
 from streamrl.records.spec import TrialSpec, digest_of
 from streamrl.settings import OPERATIONAL, Config
-from streamrl.settings.base import TrialSettings
 from streamrl.spaces import typed
 from streamrl.trial import checkpoints
 from streamrl.trial.algorithm import algorithm
@@ -42,15 +44,26 @@ def shorter_trial(folder: RunFolder, spec: TrialSpec, until: int = sys.maxsize) 
 
 def borrow(source: TrialRecord, trial: Path) -> Checkpoint | None:
     """Copies its tables and scratch files to a new trial, and gives its last state."""
-    try:
+    with suppress(FileNotFoundError):  # it has just been forgotten
         for name in source.committed:
             shutil.copyfile(source.path / name, trial / name)
-        if (source.path / END_SCRATCH).exists():
-            with tarfile.open(source.path / END_SCRATCH) as packed:
-                packed.extractall(trial, filter="data")
-    except FileNotFoundError, tarfile.TarError, EOFError:  # removed or damaged, so the trial starts again
+    return end_of(source.path, trial)
+
+
+def end_of(trial: Path, unpack_in: Path) -> Checkpoint | None:
+    """None if it is missing or damaged."""
+    try:
+        if (trial / END_SCRATCH).exists():
+            with tarfile.open(trial / END_SCRATCH) as packed:
+                packed.extractall(unpack_in, filter="data")
+    except FileNotFoundError, tarfile.TarError, EOFError, ZstdError:
         return None
-    return checkpoints.load(source.path / END)
+    return checkpoints.load(trial / END)
+
+
+def has_a_past(config: Config) -> bool:
+    """Whether the environment may change as it is played, so that evaluation needs its last state."""
+    return family_of(str(config["env"])).name == "gym"
 
 
 def owes_evaluation(shorter: TrialRecord, every: int) -> bool:
@@ -76,10 +89,12 @@ def notices(folder: RunFolder, specs: Sequence[TrialSpec]) -> list[str]:
     return [f"{count:,} trial{'s' * (count != 1)} will {words}" for words, count in said.items()]
 
 
-def schedules(spec: TrialSpec, settings: TrialSettings) -> list[str]:
+def schedules(spec: TrialSpec) -> list[str]:
     """What ties this trial to its length, each with the way to untie it."""
     shares = [key for key in spec.shares if key not in OPERATIONAL]
-    return [f"{key} follows steps; give it as a number" for key in shares] + settings.follows_steps()
+    return [f"{key} follows steps; give it as a number" for key in shares] + typed(
+        spec.config
+    ).follows_steps()
 
 
 def _notice(folder: RunFolder, spec: TrialSpec, shorter: TrialRecord) -> str:

@@ -10,10 +10,12 @@ from types import TracebackType
 from typing import Self, cast
 
 from streamrl import user_code
+from streamrl.envs.families import family_of
+from streamrl.envs.random_policy import random_return
 from streamrl.errors import BadInput
 from streamrl.records import Busy, RunFolder, TrialRecord, archive
 from streamrl.settings import Config
-from streamrl.spaces import TrialSpec, typed
+from streamrl.spaces import TrialSpec, task_of, typed
 from streamrl.trial import checkpoints, longer
 from streamrl.trial.checkpoints import Checkpoint
 from streamrl.trial.history import History, Totals
@@ -168,12 +170,17 @@ class Trial:
 
     def _finish(self) -> dict[str, float] | None:
         learner = self._learner
-        if not learner.diverged and not self._settings.follows_steps() and getattr(learner, "exact", True):
+        is_of_use = not self._settings.follows_steps() or longer.has_a_past(self._config)
+        if is_of_use and not learner.diverged and getattr(learner, "exact", True):
             # Before the last window is cut short, as a longer run wouldn't cut it.
             longer.keep_end(self._folder, self.record, self._state(self._progress()))
         self._history.add_profile()  # of any periods since the last
         window = self._history.add_telemetry() if self._history.window.seconds else None
         ending = self._progress() | {"state": "diverged" if learner.diverged else "done"}
+        task = task_of(self._config)
+        if learner.diverged and not family_of(task.env).reference(task):  # it now scores as a random policy
+            with suppress(Exception):  # the environment may be what broke
+                ending["random_return"] = random_return(task)
         self._writer.lock.check()
         archive.save(self._writer.path / archive.FINAL, {**learner.final(), **self._copies(ending)})
         checkpoints.drop_all(self._writer.path)
@@ -201,11 +208,13 @@ class Trial:
         self._evaluation_due = bool(saved and saved["evaluation_due"])
         self._saved = (step, self._evaluation_due)
         if shorter := beginning.shorter:
-            attempt["continues"] = shorter.id
             self._evaluation_due, self._saved = longer.owes_evaluation(shorter, settings.eval_every), None
         attempts = [*(earlier if shorter else self.record.attempts or earlier), attempt]
         writer.rewind(saved["tables"] if saved else {})
-        cleared = {"error": None, "cause": None, "attempt_seconds": 0}
+        cleared: dict[str, object] = {"error": None, "cause": None, "attempt_seconds": 0}
+        cleared |= (
+            {"continued_from": [shorter.id, step]} if shorter else {} if saved else {"continued_from": None}
+        )
         writer.commit(
             state="running", step=step, protocol=self._learner.protocol, attempts=attempts, **cleared
         )

@@ -1,8 +1,8 @@
 """Settings that name a user's code.
 
 `rules/sign.py:Sign` resolves to `sign.py:Sign@DIGEST`, and `gym/lab.envs:Maze-v0` gains a digest too. It
-covers the source and the local modules that it imports. So a trial's id follows the code wherever it lies, and
-the code that runs is the code that was hashed.
+covers the source and the local modules that it imports. So a trial's id follows the code wherever it lies,
+and the code that runs is the code that was hashed.
 """
 
 import importlib
@@ -13,15 +13,10 @@ from pathlib import Path
 
 from streamrl.errors import BadInput, unknown
 from streamrl.paths import expanded
-from streamrl.seeds import GlobalRandom
+from streamrl.seeds import GlobalRandom as GlobalRandom
 from streamrl.user_code import importer, sources
-from streamrl.user_code.importer import is_users
+from streamrl.user_code.importer import is_users as is_users
 from streamrl.user_code.sources import Sources
-
-__all__ = [
-    *("GlobalRandom", "blamed", "gym_id", "is_reference", "is_users", "keep", "kept_at", "kept_file", "load"),
-    *("named_in", "pin", "pin_module", "search", "start", "without_imports"),
-]
 
 _DIGEST = r"(?:@(?P<digest>[0-9a-f]{12}))"
 _FILE = re.compile(rf"(?:gym/)?(?P<file>.+\.py):(?P<name>\w+){_DIGEST}?", re.DOTALL)
@@ -100,7 +95,7 @@ def gym_id(env: str) -> str:
 
 
 def start(config: Mapping[str, object], seed: int) -> None:
-    """Makes a trial's modules run afresh, so that no earlier trial of this process has left a mark on them."""
+    """Makes a trial's modules run afresh, so that nothing is left of this process's earlier trials."""
     importer.start([_sources(reference) for reference in named_in(config)], seed)
 
 

@@ -148,7 +148,7 @@ def _refuse_unhashed(name: str, frame: FrameType | None) -> None:
         spec = find_local(name)
     if spec and (spec.origin or ".py").endswith(".py"):
         raise ImportError(
-            f"streamrl can't keep {name} with the trial, as it couldn't find it by reading the source. Name it"
+            f"streamrl can't keep {name} with the trial, since reading the source didn't find it. Name it"
             " in an import statement, and put it beside the file or on PYTHONPATH",
             name=name,
         )

@@ -35,7 +35,7 @@ def creator(task: Task) -> Callable[..., object] | None:
     """The class or function behind the name. If there is none, `make` says why."""
     if user_code.is_reference(task.env):
         return user_code.load(task.env)
-    module, _, name = task.game.rpartition(":")
+    module, _, name = user_code.gym_id(task.env).rpartition(":")
     try:
         if module:
             importlib.import_module(module)
@@ -53,9 +53,9 @@ def make(task: Task) -> gymnasium.Env:
         if user_code.is_reference(task.env):
             made = user_code.load(task.env)(**arguments)
         else:
-            made = gymnasium.make(task.game, **{"disable_env_checker": True} | arguments)
+            made = gymnasium.make(user_code.gym_id(task.env), **{"disable_env_checker": True} | arguments)
     except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound) as error:
-        raise _unregistered(task.game) from error
+        raise _unregistered(task.game.partition("@")[0]) from error
     except (gymnasium.error.Error, ImportError) as error:
         extra = " Install streamrl[mujoco]." if "mujoco" in str(error).lower() else ""
         raise BadInput(f"can't make {task.env}: {error}{extra}") from None
