@@ -53,7 +53,7 @@ class Sources:
     def package(self) -> str:
         """The package that the main file's relative imports start from."""
         twins = (name for name, file in self.modules.items() if self.main and file.source == self.main.source)
-        return next(twins, "").rpartition(".")[0]
+        return max(twins, key=len, default="").rpartition(".")[0]
 
     def named(self, file: str | None) -> Self:
         """One source may be saved under two names."""

@@ -173,6 +173,7 @@ def test_suites():
         "atari55": 55,
         "atari57": 57,
         "asadi12": 12,
+        "mujoco": 5,
     }
     assert {name: len(set(envs)) for name, envs in SUITES.items()} == sizes
     assert all(canonical_env(env) == env for envs in SUITES.values() for env in envs)

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from streamrl import load_final
-from streamrl.records import RunFolder, writer
-from streamrl.trial import checkpoints, provenance
+from streamrl.records import RunFolder, archive, writer
+from streamrl.trial import provenance
 from streamrl.trial.loop import Trial
 from tests.trial.scripted import advance_to, run, spec_of
 
@@ -90,7 +90,7 @@ def test_a_fault_at_any_write_loses_no_checkpoint(tmp_path, expected, monkeypatc
     ("name", "resumed_from"),
     [("checkpoint-*60.pt", 30), ("checkpoint-*", 0), ("*.csv", 60), ("trial.json", 60), ("*.json", 60)],
 )
-def test_files_that_are_cut_short_are_mended(folder, killed, expected, name, resumed_from, kept):
+def test_files_that_are_cut_short_are_repaired(folder, killed, expected, name, resumed_from, kept):
     for path in killed.path.glob(name):
         os.truncate(path, int(kept * path.stat().st_size))
     record = run(folder, SPEC)
@@ -99,7 +99,7 @@ def test_files_that_are_cut_short_are_mended(folder, killed, expected, name, res
 
 
 @pytest.mark.parametrize("name", ["episodes.csv", "trial.json"])
-def test_a_finished_trial_is_mended_without_training(folder, expected, learner, name):
+def test_a_finished_trial_is_repaired_without_training(folder, expected, learner, name):
     os.truncate(run(folder, SPEC).path / name, 40)
     assert folder.trial(SPEC.id).state == "interrupted"
     learner.raise_at = 1
@@ -126,12 +126,12 @@ def test_a_table_cut_beyond_a_checkpoints_reach_starts_the_trial_again(folder, e
 
 def test_a_corrupt_checkpoint_is_never_loaded(tmp_path):
     path, rng, content = tmp_path / "checkpoint.pt", random.Random(0), torch.arange(100.0)
-    checkpoints.save(path, {"weights": content})
+    archive.save(path, {"weights": content})
     assert torch.equal(torch.load(path)["weights"], content)
     whole = path.read_bytes()
     for place in rng.sample(range(len(whole)), 300):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
-        assert checkpoints.load(path) is None
+        assert archive.load(path) is None
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path):
@@ -139,9 +139,9 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    checkpoints.save(tmp_path / "checkpoint.pt", {"learner": Payload()})
+    archive.save(tmp_path / "checkpoint.pt", {"learner": Payload()})
     with pytest.raises(pickle.UnpicklingError):
-        checkpoints.load(tmp_path / "checkpoint.pt")
+        archive.load(tmp_path / "checkpoint.pt")
     assert not (tmp_path / "ran").exists()
 
 
