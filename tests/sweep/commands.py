@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from streamrl.records import RunFolder
+from streamrl.spaces import TrialSpec
 from streamrl.trial.final import load_final
 from streamrl.trial.loop import Trial
 
@@ -38,7 +39,7 @@ def outcome(record):
 
 
 def outcome_alone(record, out):
-    with Trial(RunFolder.create(out), record) as trial:
+    with Trial(RunFolder.create(out), TrialSpec(record.id, record.config)) as trial:
         while not trial.finished:
             trial.advance()
     return outcome(trial.record)
