@@ -8,7 +8,7 @@ INSTALLED := .venv/lib/python$(shell cat .python-version)/streamrl-installed
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@scripts/install .venv --constraint constraints.txt --editable '.[dev]'
+	@scripts/install .venv --compile-bytecode --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
 quickstart: install

@@ -33,7 +33,6 @@ import gymnasium
 from torch import nn
 
 import streamrl
-from constants import DECAY
 
 HOLD = Path({hold!r})
 
@@ -78,7 +77,7 @@ class Rule(streamrl.Rule):
     lr: float = 1e-4
 
     def update(self, w, g, z):
-        z = DECAY * z + g
+        z = 0.5 * z + g
         return self.lr * self.delta * z, z
 """
 OWN_ENVIRONMENT = {"env": "gym/mine.py:environment", "network": "default"}
@@ -165,7 +164,6 @@ class Sweep:
         self.folder, self.out, self.hold = folder, folder / "run", folder / "hold"
         self.space, self.code = folder / "space.yaml", folder / "mine.py"
         self.hold.touch()
-        (folder / "constants.py").write_text("DECAY = 0.5")
         self.code.write_text(OWN_CODE.format(hold=str(self.hold)))
         base = {"agent": "q_lambda", "env": "minatar/breakout", "steps": 1500, "network": "mine.py:Network"}
         self.space.write_text(yaml.safe_dump({"base": base | settings, "seeds": trials}))

@@ -1,6 +1,5 @@
 """On the two-node Slurm of cluster/test-cluster. Ray is slow to start, so each test shows several things."""
 
-import compileall
 import json
 import os
 import re
@@ -16,7 +15,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-import ray
 import torch
 import yaml
 
@@ -68,13 +66,6 @@ exec unshare --map-current-user --keep-caps --mount bash -ec '
 """
 
 
-@pytest.fixture(scope="session", autouse=True)
-def bytecode():
-    """The users can't write any, and would compile Ray at every start."""
-    for part in ("dashboard", "autoscaler", "scripts", "_private", "util/state", "tune"):
-        compileall.compile_dir(Path(ray.__file__).parent / part, quiet=2)
-
-
 @pytest.fixture
 def tmp_path():
     """Pytest's own lies in a folder that only root can enter."""
@@ -90,6 +81,8 @@ def cluster(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tempfile.gettempdir()  # which is kept, so the tests' own files stay out of the nodes' TMPDIR
     monkeypatch.setenv("TMPDIR", "/run/local")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # on a busy machine they would starve
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("STREAMRL_PYTHON", sys.executable)
     yield
     for log in (
@@ -137,6 +130,10 @@ def test_a_sweep_outlasts_a_time_limit_and_a_grace_time_as_it_was_submitted(tmp_
     # No checkpoint falls due by time, so all that is kept was saved on a signal.
     folder = tmp_path / """it's a "sweep": 100%j $HOME #1"""
     sweep = Sweep(folder, trials=2, agent="mine.py:Rule", checkpoint_seconds=86_400)
+    (folder / "constants.py").write_text("DECAY = 0.5")
+    sweep.code.write_text(
+        "from constants import DECAY\n" + sweep.code.read_text().replace("0.5 * z", "DECAY * z")
+    )
     specs = load_space(sweep.space).trials()
     checkout = tmp_path / "checkout"
     shutil.copytree(Path(package.__file__).parent, checkout / "streamrl")
