@@ -69,6 +69,11 @@ class Games:
         self._make = make
         self.members = [make(seed) for seed in seeds]
 
+    @property
+    def exact(self) -> bool:
+        """Whether their state, if restored, would go on as if they had never stopped."""
+        return True
+
     def for_evaluation(self, seed: int) -> Games:
         """One game, on the task that these have reached. Playing it changes nothing here."""
         return Games(self._make, [seed])

@@ -72,6 +72,11 @@ class Pool(ABC):
         return self.actions.size
 
     @property
+    def exact(self) -> bool:
+        """Whether its state, if restored, would go on as if it had never stopped."""
+        return False
+
+    @property
     def pixels(self) -> bool:
         """Whether `obs` runs to 255, so that a network should scale it. Nothing else is held as uint8."""
         return self.obs.dtype == np.uint8

@@ -19,6 +19,10 @@ class SerialPool(Pool):
         self.protocol = games.members[0].protocol | {"max_episode_steps": max_episode_steps}
         super().__init__(len(games.members))
 
+    @property
+    def exact(self) -> bool:
+        return self._games.exact
+
     def random_actions(self, rng: np.random.Generator) -> np.ndarray:
         return np.array([game.random_action(rng) for game in self._games.members])
 

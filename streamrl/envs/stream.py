@@ -46,6 +46,10 @@ class Stream:
         self._seen: np.ndarray | None = None
         self._lay_out()
 
+    @property
+    def exact(self) -> bool:
+        return self._games.exact
+
     def begin(self, obs: np.ndarray) -> None:
         self.score, self.length, self.over = 0.0, 0, False
         self._fill(self.game.reset(), obs)

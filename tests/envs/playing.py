@@ -61,9 +61,10 @@ def resumed(task, stop, end, **options):
         expected = whole.play(0, end)[stop:]
     with Player(task, **options).begin() as first:
         first.play(0, stop)
-        state = through_a_file(first.stream.state())
+        state, foreseen = through_a_file(first.stream.state()), first.stream.exact
     with Player(task, **options) as second:
         second.obs[:] = first.obs
         if not (exact := second.stream.restore(state, stop)):
             second.begin()
+        assert foreseen or not exact
         return exact, second.play(stop, end) == expected

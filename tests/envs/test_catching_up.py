@@ -66,7 +66,7 @@ def test_envpools_games_come_back_at_their_ages(env):
         for _ in range(200):
             pool.step(pool.random_actions(rng))
         ages = np.array(pool.unfinished())[:, 1]
-        assert not pool.restore(pool.state(), [3, 4, 5])
+        assert not pool.exact and not pool.restore(pool.state(), [3, 4, 5])
         pool.catch_up(lambda obs: rng.integers(pool.actions.size, size=len(obs)))
         assert set(np.array(pool.unfinished())[:, 1] - ages) <= {0, 1}  # a lost life takes two steps
         with closing(pool.for_evaluation(6)) as evaluation:

@@ -35,6 +35,10 @@ class GymGames(Games):
         self._task, self._any_image, self._first_layout = task, any_image, first_layout
         self._start(seeds)
 
+    @property
+    def exact(self) -> bool:
+        return self._steps_as_saved(self._state(), ())
+
     def for_evaluation(self, seed: int) -> Games:
         saved = self._snapshot(self.members[:1], emulators=False)  # an emulator is seeded only as it starts
         other = GymGames(self._task, [seed], self._any_image, self._first_layout)
@@ -58,19 +62,16 @@ class GymGames(Games):
         return other
 
     def state(self) -> list[object]:
-        data, whole = self._snapshot(self.members)
-        rehearsal = rehearse(lambda: self.members) if whole else []
-        first = self._first_layout
-        return [_State(first_layout=first, snapshot=data, rehearsal=rehearsal, handles=self._handles)]
+        return [self._state()]
 
     def restore(self, states: Sequence[object], seeds: Sequence[int]) -> bool:
         state = cast(_State, states[0])
         self._first_layout = state.get("first_layout", True)
         self._lay_out()
         if state:
-            data, expected, own = state["snapshot"], state["rehearsal"], self._differing(state["handles"])
+            data, own = state["snapshot"], self._differing(state["handles"])
             for kept in dict.fromkeys([frozenset(own), frozenset()]):
-                if expected and rehearse(partial(self._resumed, data, kept), len(expected)) == expected:
+                if self._steps_as_saved(state, kept):
                     self._resumed(data, kept)
                     return True
             try:
@@ -89,6 +90,12 @@ class GymGames(Games):
                 game.env.close()
         finally:
             self._shared.close()
+
+    def _state(self) -> _State:
+        data, whole = self._snapshot(self.members)
+        rehearsal = rehearse(lambda: self.members) if whole else []
+        first = self._first_layout
+        return _State(first_layout=first, snapshot=data, rehearsal=rehearsal, handles=self._handles)
 
     def _start(self, seeds: Sequence[int]) -> None:
         found, name = survey(self._task), self._task.env.partition("@")[0]
@@ -139,6 +146,10 @@ class GymGames(Games):
         for game in self.members:
             game.seed = None
         return self.members
+
+    def _steps_as_saved(self, state: _State, own: Collection[snapshot.Attribute]) -> bool:
+        expected, copies = state["rehearsal"], partial(self._resumed, state["snapshot"], own)
+        return bool(expected) and rehearse(copies, len(expected)) == expected
 
     def _differing(self, handles: dict[snapshot.Attribute, str]) -> set[snapshot.Attribute]:
         return {key for key, value in self._handles.items() if handles.get(key) != value}

@@ -4,8 +4,9 @@ import envpool
 import numpy as np
 import pytest
 
-from streamrl.envs.games import SUITES, title
-from streamrl.envs.pooled_factory import evaluation_seed, make_pool, training_seeds
+from streamrl.envs.families import SUITES, make_pool, title
+from streamrl.envs.pool_seeds import evaluation_seed, training_seeds
+from streamrl.envs.task import Task
 from tests.batched.helpers import ScriptedPool, learner
 
 
@@ -23,7 +24,7 @@ def test_a_score_is_a_whole_games_raw_reward():
 
 
 def test_atari_scores_are_the_games_own_with_lives_clipping_and_time_outs_all_on():
-    pool = make_pool("atari/space_invaders", [1, 2, 3], 420, threads=1)
+    pool = make_pool(Task("atari/space_invaders", {}, 420), [1, 2, 3])
     envs, shown = pool._envs, {}
 
     class Watched:
@@ -39,7 +40,7 @@ def test_atari_scores_are_the_games_own_with_lives_clipping_and_time_outs_all_on
     rng, rewards, terminals, endings = np.random.default_rng(0), set(), 0, []
     for _ in range(430):
         before = pool.obs
-        outcome = pool.step(rng.integers(pool.num_actions, size=3))
+        outcome = pool.step(rng.integers(pool.actions.size, size=3))
         rewards |= set(outcome.reward)
         terminals += outcome.terminated.sum()
         going = ~(outcome.terminated | outcome.truncated)
@@ -52,17 +53,17 @@ def test_atari_scores_are_the_games_own_with_lives_clipping_and_time_outs_all_on
 
 
 def test_a_new_life_starts_with_fire_where_the_game_has_it():
-    pool = make_pool("atari/breakout", [0], 27_000, threads=1)
+    pool = make_pool(Task("atari/breakout"), [0])
     outcomes = [pool.step(np.array([0])) for _ in range(130)]  # Breakout waits for ever without FIRE
     assert sum(o.terminated[0] for o in outcomes) == 5 and sum(len(o.games) for o in outcomes) == 1
-    asterix = make_pool("atari/asterix", [0], 27_000, threads=1)
+    asterix = make_pool(Task("atari/asterix"), [0])
     assert asterix.action_after_lost_life == 0
     assert asterix.protocol == pool.protocol and pool.protocol["version"] == envpool.__version__
 
 
 def test_envpool_has_all_57_games_and_keeps_to_the_trials_threads():
     assert {f"{title(env)}-v5" for env in SUITES["atari57"]} <= set(envpool.list_all_envs())
-    config = make_pool("atari/pong", [7, 70], 100, threads=1)._envs.config
+    config = make_pool(Task("atari/pong"), [7, 70], threads=1)._envs.config
     assert (config["num_threads"], config["env_seed"]) == (1, [7, 70])
 
 
