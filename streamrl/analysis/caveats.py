@@ -1,22 +1,17 @@
 """What a reader must know before trusting a ranking, in words. Reports and the terminal say the same."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from streamrl.analysis.benchmark import Benchmark
-from streamrl.analysis.labels import grouped, steps_text
-from streamrl.analysis.results import TREATMENTS, Configuration, Outcome
-from streamrl.analysis.returns import is_evaluated
-from streamrl.envs.games import title
+from streamrl.analysis.identity import grouped
+from streamrl.analysis.labels import counted, listed, steps_text
+from streamrl.analysis.results import TREATMENTS, Configuration, Run
+from streamrl.analysis.returns import BASES, Basis, is_evaluated
+from streamrl.analysis.scales import task_title
 
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
+_UNUSUAL: tuple[Basis, ...] = ("earlier", "unfinished", "estimated", "unseen")
+_MOST_CONFLICTS = 5
 
 
 def scored_by(c: Configuration) -> str:
@@ -25,27 +20,76 @@ def scored_by(c: Configuration) -> str:
     return "evaluations" if is_evaluated(c.settings) else "training episodes"
 
 
+def inexact_resumes(c: Configuration) -> int:
+    return sum(record.inexact_resumes for record in c.records)
+
+
 def caveats(benchmark: Benchmark) -> Iterator[str]:
-    ranked = benchmark.ranked
-    outcomes: Counter[Outcome] = Counter(run.outcome for c in benchmark.configurations for run in c.runs)
+    if not benchmark.further:
+        yield from _about_runs([run for c in benchmark.configurations for run in c.runs])
+    if not benchmark.ranked:
+        yield "No run has a final score yet, so nothing is ranked."
+        return
+    yield from _about_games(benchmark)
+    yield from _about_fairness(benchmark.ranked)
+
+
+def _about_runs(runs: Sequence[Run]) -> Iterator[str]:
+    outcomes, bases = Counter(run.outcome for run in runs), Counter(run.basis for run in runs)
     for outcome, treatment in TREATMENTS.items():
         if outcomes[outcome]:
             yield f"{outcome.capitalize()} ({counted(outcomes[outcome], 'run')}): {treatment}."
-    if not ranked:
-        yield "No run has a final score yet, so nothing is ranked."
-        return
-    if unshared := [env for env in benchmark.all_games if env not in benchmark.games]:
-        yield f"Aggregates omit the games that some configuration lacks: {listed(map(title, unshared))}."
-    if benchmark.unranked:
-        names = listed(c.label for c in benchmark.unranked)
-        yield f"Not ranked, for want of a score on the shared games: {names}."
-    if any(len(set(benchmark.runs_per_game(c))) > 1 for c in ranked):
+    for basis in (basis for basis in _UNUSUAL if bases[basis]):
+        yield f"For {counted(bases[basis], 'run')}, the score is the mean return {BASES[basis]}."
+    conflicts = [run for run in runs if run.conflict]
+    for run in conflicts[:_MOST_CONFLICTS]:
+        yield f"Copies of trial {run.name} differ: {run.conflict}."
+    if more := conflicts[_MOST_CONFLICTS:]:
+        yield f"Copies differ for {counted(len(more), 'more trial')}: {listed(run.name for run in more)}."
+    records = [run.record for run in runs if run.record]
+    if inexact := [record.inexact_resumes for record in records if record.inexact_resumes]:
+        yield (
+            f"{counted(sum(inexact), 'inexact resume')} in {counted(len(inexact), 'run')}: some state could"
+            " not be saved, so these runs differ from uninterrupted ones."
+        )
+    if lengthened := [record for record in records if record.continued_from]:
+        yield (
+            f"{counted(len(lengthened), 'run')} continued a shorter one. The two share their first steps,"
+            " so they are not independent, and a budget counts those steps once."
+        )
+    if branched := [record for record in records if record.config.get("start_from")]:
+        origins = listed(sorted({str(record.config["start_from"]) for record in branched}), 3)
+        yield (
+            f"{counted(len(branched), 'run')} began from a trained agent (start_from={origins}). Steps,"
+            " curves and budgets count from there, and leave out that agent's training."
+        )
+
+
+def _about_games(benchmark: Benchmark) -> Iterator[str]:
+    runs = [run for c in benchmark.configurations for run in c.runs]
+    if aside := sorted({run.task for run in runs if run.is_aside}.intersection(benchmark.all_games)):
+        yield f"Outside Atari-57, so with no human score and not ranked: {listed(map(task_title, aside))}."
+    if unshared := [task for task in benchmark.all_games if task not in benchmark.games + aside]:
+        yield f"This ranking omits games that some configuration lacks: {listed(map(task_title, unshared))}."
+    if lacking := [c.label for c in benchmark.unranked if not c.outcomes["pruned"]]:
+        yield f"Not in this ranking, for want of a score on each of its games: {listed(lacking)}."
+    counts = [benchmark.runs_per_game(c) for c in benchmark.ranked]
+    if any(len(set(runs_per_game)) > 1 for runs_per_game in counts):
         yield "Some games have more runs than others. Every game still weighs the same."
-    if any(min(benchmark.runs_per_game(c)) == 1 for c in ranked):
+    if any(1 in runs_per_game for runs_per_game in counts):
         yield "A game with one run adds no width to an interval, so its variation between seeds is not shown."
+
+
+def _about_fairness(ranked: Sequence[Configuration]) -> Iterator[str]:
     if len({str(sorted(c.protocol.items())) + ("" if c.settings else c.sources[0]) for c in ranked}) > 1:
         yield "These scores come from different protocols or sources. They are compared, but never pooled."
     own = [c for c in ranked if c.settings]
+    for agent, group in grouped(own, lambda c: c.agent).items():
+        if len(versions := sorted({c.algorithm for c in group})) > 1:
+            yield (
+                f"streamrl's training code for {agent} changed between runs (algorithm={listed(versions)})."
+                " Its versions are compared, but never pooled."
+            )
     if len(budgets := sorted({c.steps for c in own})) > 1:
         yield f"Runs differ in length: {listed(map(steps_text, budgets))} steps."
     if len(grouped(own, scored_by)) > 1:

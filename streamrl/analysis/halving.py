@@ -26,7 +26,7 @@ def rank_at(records: Sequence[TrialRecord], step: int) -> list[Standing]:
     configuration's score is its IQM, whatever its rivals; where they have none, it is its win rate.
     """
     groups = [group for _, group in sorted(grouped(records, configuration_key).items())]
-    scores = [_by_task(group, step) for group in groups]
+    scores = [scores_by_task(group, step) for group in groups]
     complete = [place for place, by_task in enumerate(scores) if all(map(len, by_task.values()))]
     values: dict[int, float] = {}
     for tasks, places in grouped(complete, lambda place: tuple(scores[place])).items():
@@ -36,7 +36,7 @@ def rank_at(records: Sequence[TrialRecord], step: int) -> list[Standing]:
     return [Standing(tuple(sorted(r.id for r in groups[place])), values.get(place)) for place in order]
 
 
-def _by_task(records: Sequence[TrialRecord], step: int) -> dict[str, np.ndarray]:
+def scores_by_task(records: Sequence[TrialRecord], step: int) -> dict[str, np.ndarray]:
     scores = {
         task: np.array([score_at(record, step).value for record in repeats])
         for task, repeats in sorted(grouped(records, task_of).items())

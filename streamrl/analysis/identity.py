@@ -3,13 +3,15 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Protocol
 
-from streamrl.envs.games import family
+from streamrl.envs.families import family_of
+from streamrl.records import TrialRecord
 from streamrl.settings import OPERATIONAL, Config
+from streamrl.settings.env_args import PREFIX
 
-ENV_ARGS = "env_args."
+ENV_ARGS = PREFIX
 
 
 class Configured(Protocol):
@@ -51,10 +53,10 @@ def settings_of(trial: Configured) -> Config:
 
 
 def configuration_key(trial: Configured) -> str:
-    return json.dumps([family(str(trial.config["env"])), settings_of(trial)], sort_keys=True)
+    return json.dumps([family_of(str(trial.config["env"])).name, settings_of(trial)], sort_keys=True)
 
 
-def env_args_of(trial: Configured) -> Config:
+def arguments_of(trial: Configured) -> Config:
     return {
         key.removeprefix(ENV_ARGS): trial.config[key]
         for key in sorted(trial.config)
@@ -62,11 +64,16 @@ def env_args_of(trial: Configured) -> Config:
     }
 
 
+def protocol_of(record: TrialRecord, arguments: Collection[str]) -> dict[str, object]:
+    """Less those of the environment's `arguments`, which make another task and not another protocol."""
+    return {key: value for key, value in record.protocol.items() if key not in arguments}
+
+
 def task_of(trial: Configured) -> str:
     """The environment, with any arguments: `gym/FrozenLake-v1 [is_slippery=false]`."""
     args = ", ".join(
         f"{key}={json.dumps(value) if isinstance(value, bool) else value}"
-        for key, value in env_args_of(trial).items()
+        for key, value in arguments_of(trial).items()
     )
     return f"{trial.config['env']} [{args}]" if args else str(trial.config["env"])
 

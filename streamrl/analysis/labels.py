@@ -1,25 +1,23 @@
 """Short names for configurations: the method, and only what tells them apart."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from streamrl.analysis.identity import grouped
 from streamrl.analysis.results import Configuration
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
-
-FAMILY_TITLES = {"minatar": "MinAtar", "atari": "Atari", "craftax": "Craftax", "gym": "Gymnasium"}
+from streamrl.analysis.scales import family_title
+from streamrl.settings import Value
 
 
-def grouped[Item, Key: Hashable](items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    every = list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
 def value_text(value: object) -> str:
@@ -31,7 +29,7 @@ def value_text(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def value_order(value: Any) -> tuple[bool, Any]:
+def value_order(value: Value) -> tuple[bool, Value]:
     """Sorts numbers before words, since a setting such as `hidden` takes both."""
     return isinstance(value, str), value
 
@@ -43,12 +41,8 @@ def steps_text(steps: float) -> str:
     return f"{steps / size:.4g}{suffix}"
 
 
-def pairs_text(values: Mapping[str, Any], keys: Iterable[str], separator: str = " ") -> str:
+def pairs_text(values: Mapping[str, object], keys: Iterable[str], separator: str = " ") -> str:
     return separator.join(f"{key}={value_text(values[key])}" for key in keys if key in values)
-
-
-def without_digest(agent: str) -> str:
-    return re.sub(r"@[0-9a-f]+$", "", agent)
 
 
 def swept(configurations: Sequence[Configuration]) -> list[str]:
@@ -68,8 +62,9 @@ def assign_labels(configurations: Sequence[Configuration]) -> None:
     for group in grouped(configurations, lambda c: (c.family, c.method)).values():
         keys = swept(group)
         for c in group:
+            c.distinctions = keys
             c.label = f"{c.method} {pairs_text(c.settings, keys)}".strip()
-    for distinction in (_family, _source, _protocol, _any_setting):
+    for distinction in (_family, _source, _protocol, _algorithm, _any_setting):
         for alike in grouped(configurations, lambda c: c.label).values():
             marks = distinction(alike) if len(alike) > 1 else []
             if len(set(marks)) > 1:
@@ -82,13 +77,15 @@ def assign_labels(configurations: Sequence[Configuration]) -> None:
             c.label += f" #{seen[c.label]}"
 
 
-def _differing(rows: Sequence[Mapping[str, Any]], absent_differs: bool = False) -> list[str]:
+def _differing(rows: Sequence[Mapping[str, object]], absent_differs: bool = False) -> list[str]:
     keys = dict.fromkeys(key for row in rows for key in row)
-    return [key for key in keys if len({row.get(key) for row in rows if absent_differs or key in row}) > 1]
+    return [
+        key for key in keys if len({str(row.get(key)) for row in rows if absent_differs or key in row}) > 1
+    ]
 
 
 def _family(alike: Sequence[Configuration]) -> list[str]:
-    return [FAMILY_TITLES[c.family] for c in alike]
+    return [family_title(c.runs[0].task) for c in alike]
 
 
 def _source(alike: Sequence[Configuration]) -> list[str]:
@@ -98,6 +95,10 @@ def _source(alike: Sequence[Configuration]) -> list[str]:
 def _protocol(alike: Sequence[Configuration]) -> list[str]:
     keys = _differing([c.protocol for c in alike], absent_differs=True)
     return [pairs_text(c.protocol, keys) for c in alike]
+
+
+def _algorithm(alike: Sequence[Configuration]) -> list[str]:
+    return [f"algorithm={c.algorithm}" if c.algorithm else "" for c in alike]
 
 
 def _any_setting(alike: Sequence[Configuration]) -> list[str]:

@@ -2,9 +2,26 @@
 
 import math
 
-from streamrl.envs.games import REFERENCE_SCORES
-from streamrl.records.record import TrialRecord
+from streamrl import user_code
+from streamrl.analysis.identity import task_of
+from streamrl.analysis.scales import reference
+from streamrl.envs.random_policy import random_return
+from streamrl.envs.task import Task
+from streamrl.errors import BadInput
+from streamrl.records import RunFolder, TrialRecord
+from streamrl.settings.env_args import env_args_of
 
 
 def random_score(record: TrialRecord) -> float:
-    return REFERENCE_SCORES.get(str(record.config["env"]), (math.nan,))[0]
+    """The scale's 0, else what the trial measured, else a measurement now. NaN if none can be made."""
+    if bounds := reference(task_of(record)):
+        return bounds[0]
+    if record.random_return is not None:
+        return record.random_return
+    config = record.config
+    task = Task(str(config["env"]), env_args_of(config), int(config["max_episode_steps"]))
+    user_code.search(RunFolder(record.path.parents[1], {}).code)
+    try:
+        return random_return(task)
+    except BadInput, ImportError:  # as on a laptop that lacks the cluster's simulator
+        return math.nan

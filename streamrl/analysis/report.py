@@ -3,7 +3,7 @@
 import base64
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,18 +13,21 @@ import matplotlib.style
 
 from streamrl.analysis import listings
 from streamrl.analysis.benchmark import Benchmark
-from streamrl.analysis.caveats import caveats, counted
-from streamrl.analysis.figures import learning, periods, scores, settings
+from streamrl.analysis.budgets import Budgets, tuning_budgets
+from streamrl.analysis.caveats import caveats
+from streamrl.analysis.figures import diagnostics, halving, learning, periods, scores, settings
 from streamrl.analysis.figures.style import STYLE, WIDTH, Plot
+from streamrl.analysis.labels import counted
 from streamrl.analysis.statistics import RESAMPLES
-from streamrl.analysis.summary import Budgets, summary, tuning_budgets
+from streamrl.analysis.style import Style
+from streamrl.analysis.summary import summary
 from streamrl.analysis.tables import Table, cell_text
-from streamrl.envs.games import title
 from streamrl.errors import BadInput
 from streamrl.records import TrialRecord
 from streamrl.records.files import read_json
 
 _MOST_ROWS = 100  # on the page; the files have them all
+_MOST_DRAWN = 6  # of a family's further benchmarks; the others get tables only
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,16 @@ class Picture:
 def write_report(
     benchmarks: Sequence[Benchmark],
     out: Path,
+    style: Style,
     tuning: Sequence[TrialRecord] = (),
+    filters: Sequence[str] = (),
     on_figure: Callable[[str], None] = lambda name: None,
 ) -> None:
     """Builds the report aside and then moves it in, so a failure leaves an earlier one as it was."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".report") as scratch:
-            _build(benchmarks, Path(scratch), tuning, on_figure)
+            _build(benchmarks, Path(scratch), style, tuning, filters, on_figure)
             _install(Path(scratch), out)
     except OSError as error:
         raise BadInput(f"can't write the report to {out}: {error.strerror}") from None
@@ -54,22 +59,26 @@ def write_report(
 def _build(
     benchmarks: Sequence[Benchmark],
     out: Path,
+    style: Style,
     tuning: Sequence[TrialRecord],
+    filters: Sequence[str],
     on_figure: Callable[[str], None],
 ) -> None:
     (out / "figures").mkdir()
     (out / "tables").mkdir()
-    budgets = {benchmark: tuning_budgets(benchmark, tuning) for benchmark in benchmarks}
+    budgets = {
+        benchmark: tuning_budgets(benchmark, tuning) for benchmark in benchmarks if not benchmark.further
+    }
     parts = []
     for benchmark in benchmarks:
-        prefix = f"{benchmark.family}_" if len(benchmarks) > 1 else ""
-        for table in _tables(benchmark, budgets[benchmark]):
+        prefix = f"{benchmark.key}_" if len(budgets) > 1 or benchmark.further else ""
+        for table in _tables(benchmark, budgets.get(benchmark, {}), style):
             table.write_csv(out / "tables" / f"{prefix}{table.name}.csv")
             table.write_latex(out / "tables" / f"{prefix}{table.name}.tex")
         sections: dict[str, list[Picture | Table]] = {}
         # Built on matplotlib's defaults, so that a user's own style file can't change the report.
         with matplotlib.style.context(["default", STYLE]):
-            for heading, item in _contents(benchmark, budgets[benchmark]):
+            for heading, item in _contents(benchmark, budgets.get(benchmark, {}), style):
                 if isinstance(item, Plot):
                     on_figure(item.name)
                     picture = _picture(item._replace(name=prefix + item.name), out / "figures")
@@ -87,56 +96,72 @@ def _build(
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    pages.filters |= {"cell_text": cell_text, "counted": counted, "game_title": title}
+    pages.filters |= {"cell_text": cell_text, "counted": counted, "game_title": style.game}
     page = pages.get_template("page.html").render(
         parts=parts,
-        sources=list(dict.fromkeys(name for b in benchmarks for c in b.configurations for name in c.sources)),
+        filters=filters,
+        sources=sorted({name for b in benchmarks for c in b.configurations for name in c.sources}),
         version=version("streamrl"),
         resamples=RESAMPLES,
         most_rows=_MOST_ROWS,
     )
     (out / "index.html").write_text(page, encoding="utf-8")
-    content = summary(budgets) | {"files": [*_files(out), "summary.json"]}
+    content = summary(benchmarks, budgets) | {"filters": filters, "files": [*_files(out), "summary.json"]}
     (out / "summary.json").write_text(json.dumps(content, indent=1, allow_nan=False) + "\n")
 
 
-def _contents(benchmark: Benchmark, budgets: Budgets) -> Iterator[tuple[str, Plot | Table]]:
+def _contents(benchmark: Benchmark, budgets: Budgets, style: Style) -> Iterator[tuple[str, Plot | Table]]:
     """The page from top to bottom. Plots are drawn one at a time, as they are asked for."""
-    featured = benchmark.featured
-    sections = {
-        "Final scores": (scores.aggregates(benchmark), [listings.aggregates(benchmark)]),
-        "Learning curves": (learning.learning_curves(benchmark),),
-        "Comparisons": (scores.improvement(benchmark), scores.profiles(benchmark)),
-        "Achievements": (scores.craftax_achievements(benchmark), [listings.by_achievement(featured)]),
-        "Sensitivity": (settings.each_setting(benchmark), settings.eps_by_lr(benchmark)),
-        "Across a stationary period": (periods.stationary_period(benchmark),),
-        "Scores by game": ([listings.by_game(benchmark, featured)],),
-        "Runs": ([listings.methods(benchmark, budgets), listings.exceptions(benchmark)],),
-        "Protocols and settings": ([listings.protocols(benchmark), listings.settings(featured, brief=True)],),
+    b, featured = benchmark, benchmark.featured
+    sections: dict[str, list[Iterable[Plot | Table]]] = {
+        "Final scores": [scores.aggregates(b, style), [listings.aggregates(b, style)]],
+        "Learning curves": [learning.learning_curves(b, style)],
+        "Comparisons": [scores.improvement(b, style), scores.profiles(b, style)],
+        "Sensitivity": [settings.each_setting(b, style), settings.eps_by_lr(b, style)],
     }
+    if b.further > _MOST_DRAWN:
+        sections = {"Final scores": [[listings.aggregates(b, style)]]}
+    elif b.further and len(b.games) == 1:  # the main benchmark has its curves
+        del sections["Learning curves"]
+    elif not b.further:
+        sections |= {
+            "Halving": [halving.halving(b, style), [listings.cuts(b, style)]],
+            "Achievements": [
+                scores.craftax_achievements(b, style),
+                [listings.by_achievement(featured, style)],
+            ],
+            "Diagnostics": [diagnostics.diagnostics(b, style)],
+            "Across a stationary period": [periods.stationary_period(b, style)],
+            "Scores by game": [[listings.by_game(b, featured, style)]],
+            "Runs": [[listings.methods(b, budgets, style), listings.exceptions(b, style)]],
+            "Protocols and settings": [
+                [listings.protocols(b), listings.settings(featured, style, brief=True)]
+            ],
+        }
     return ((heading, item) for heading, groups in sections.items() for group in groups for item in group)
 
 
-def _tables(benchmark: Benchmark, budgets: Budgets) -> list[Table]:
+def _tables(benchmark: Benchmark, budgets: Budgets, style: Style) -> list[Table]:
     every = benchmark.configurations
-    tables = [
-        listings.aggregates(benchmark),
-        listings.improvement(benchmark),
-        listings.by_game(benchmark, every),
-        listings.by_achievement(every),
-        listings.methods(benchmark, budgets),
-        listings.exceptions(benchmark),
-        listings.protocols(benchmark),
-        listings.settings(every),
-        listings.scores(benchmark),
-    ]
+    tables = [listings.aggregates(benchmark, style), listings.improvement(benchmark, style)]
+    if not benchmark.further:
+        tables += [
+            listings.by_game(benchmark, every, style),
+            listings.by_achievement(every, style),
+            listings.cuts(benchmark, style),
+            listings.methods(benchmark, budgets, style),
+            listings.exceptions(benchmark, style),
+            listings.protocols(benchmark),
+            listings.settings(every, style),
+            listings.scores(benchmark),
+        ]
     return [table for table in tables if table.rows]
 
 
 def _picture(plot: Plot, folder: Path) -> Picture:
     plot.save(folder)
     encoded = base64.b64encode((folder / f"{plot.name}.png").read_bytes()).decode()
-    return Picture(plot.name, plot.caption, encoded, plot.figure.get_figwidth() / WIDTH)
+    return Picture(plot.name, plot.caption, encoded, min(1, plot.figure.get_figwidth() / WIDTH))
 
 
 def _files(folder: Path) -> list[str]:

@@ -163,7 +163,3 @@ def _finite(table: pd.DataFrame, until: float) -> dict[str, np.ndarray]:
     columns = dict(zip(table.columns, table.to_numpy(float).T, strict=True))
     kept = np.isfinite(columns["return"]) & (columns["step"] <= until)
     return {name: values[kept] for name, values in columns.items()}
-
-
-def curves_and_score(record: TrialRecord, random: float, span: int = 0) -> tuple[tuple[Curve, ...], float]:
-    return curves(record, span or int(record.config["steps"])), final_score(record).value

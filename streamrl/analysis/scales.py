@@ -1,18 +1,16 @@
 """The fixed scales on which tasks' scores can be aggregated. None depends on what a report holds."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from streamrl.analysis.identity import split_task
-from streamrl.envs.games import REFERENCE_SCORES, family, title
-
-_TITLES = {"minatar": "MinAtar", "atari": "Atari", "craftax": "Craftax", "gym": "Gymnasium"}
-_WORDS = {
-    "atari": ("Human-normalised score", "0 is a random policy and 1 a human"),
-    "minatar": ("Normalised score", "0 is a random policy and 1 replay DQN at 5M steps"),
-}
+from streamrl.envs.families import SUITES, family_of
+from streamrl.envs.family import Family
+from streamrl.envs.task import Task
 
 
 @dataclass(frozen=True)
@@ -34,27 +32,39 @@ NO_SCALE = Scale(
 )
 
 
+@cache
 def reference(task: str) -> tuple[float, float] | None:
     """The raw scores that count as 0 and 1."""
-    return REFERENCE_SCORES.get(split_task(task)[0])
+    env, arguments = split_task(task)
+    return _family(task).reference(Task(env, dict.fromkeys(re.findall(r"(\w+)=", arguments))))
 
 
 def scale_of(tasks: Collection[str]) -> Scale:
     """For tasks of one family."""
     bounds = {task: found for task in tasks if (found := reference(task))}
     if bounds and len(bounds) == len(tasks):
-        return Scale(*_WORDS[family_name(min(tasks))], bounds)
+        family = _family(min(tasks))
+        return Scale(f"{family.scale[0].upper()}{family.scale[1:]} score", family.scale_meaning, bounds)
     return RAW if len(tasks) <= 1 else NO_SCALE
 
 
+def suite(name: str) -> tuple[str, ...]:
+    return SUITES.get(name.lower(), ())
+
+
 def family_name(task: str) -> str:
-    return family(task)
+    return _family(task).name
 
 
 def family_title(task: str) -> str:
-    return _TITLES[family(task)]
+    return _family(task).title
 
 
 def task_title(task: str) -> str:
     env, args = split_task(task)
-    return title(env) + args
+    return _family(task).game_title(env) + args
+
+
+@cache
+def _family(task: str) -> Family:
+    return family_of(split_task(task)[0])

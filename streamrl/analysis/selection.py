@@ -1,79 +1,121 @@
-"""Each method's best configuration, and a space that runs the winners again on seeds that played no part."""
+"""Each method's best configuration, where the runs support one."""
 
 import math
-import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import cached_property
 
-import yaml
-
-from streamrl import user_code
 from streamrl.analysis.benchmark import Benchmark
-from streamrl.analysis.caveats import counted
-from streamrl.analysis.labels import grouped, pairs_text, swept, value_text
+from streamrl.analysis.identity import ENV_ARGS, grouped
+from streamrl.analysis.labels import counted, listed, pairs_text, swept, value_text
 from streamrl.analysis.results import Configuration
-from streamrl.analysis.tables import number_text
-from streamrl.envs.games import SUITES
+from streamrl.analysis.scales import task_title
+from streamrl.analysis.tables import cell_text
 from streamrl.errors import BadInput, unknown
-from streamrl.records import RunFolder
-from streamrl.settings import Config, Value
-from streamrl.spaces import load_space, resolve
+from streamrl.settings import Config
+from streamrl.spaces import resolve
+
+# With more of these, a run would score more whatever its other settings.
+_ADVANTAGES = ("steps", "max_episode_steps", "start_from")
 
 
 @dataclass(frozen=True)
-class Contest:
-    """The configurations of one method, ranked on the games that they share."""
+class Selection:
+    """The configurations of one method, and the choice among them."""
 
     name: str
     ranking: Benchmark
 
+    @cached_property
+    def candidates(self) -> list[Configuration]:
+        """Those ranked, less any that have lost half their runs: one lucky seed would win."""
+        counts = {c: self.ranking.runs_per_game(c) for c in self.ranking.ranked}
+        most = [max(on_game) for on_game in zip(*counts.values(), strict=True)]
+        return [
+            c
+            for c, own in counts.items()
+            if len(c.runs) == sum(own) or all(2 * has > best for has, best in zip(own, most, strict=True))
+        ]
+
     @property
     def winner(self) -> Configuration:
-        return self.ranking.ranked[0]
+        return self.candidates[0]
+
+    @cached_property
+    def objection(self) -> str | None:
+        """Why there is no winner."""
+        if not self.ranking.ranked:
+            return "no run has a final score"
+        if not self.candidates:
+            return "each configuration lacks half its runs on some game"
+        if lacking := sorted(self.winner.planned - self.winner.scored):
+            return (
+                f"no configuration has finished every game ({listed(map(task_title, lacking), 3)});"
+                " finish the sweep, or leave games out with env!=GAME"
+            )
+        runs = [run for c in self.ranking.configurations for run in c.runs]
+        if blind := sum(run.basis == "unseen" or run.outcome == "unscored" for run in runs):
+            return (
+                f"the records of {counted(blind, 'run')} don't show what was earned; sweep into a new folder"
+            )
+        if not self.winner.outcomes["done"]:
+            return "every run of the best configuration diverged"
+        if 1 < len(self.candidates) == len(self.equals) + 1:
+            return f"all {len(self.candidates):,} configurations score the same; choose one with KEY=VALUE"
+        return None
+
+    @cached_property
+    def equals(self) -> list[Configuration]:
+        return [c for c in self.candidates[1:] if self.ranking.merit(c) == self.ranking.merit(self.winner)]
 
 
-def contests(benchmarks: Sequence[Benchmark], per: Sequence[str] = ()) -> list[Contest]:
-    """One for each method, and within it for each value of the settings `per`.
-
-    Runs of different lengths never compete, since the longer would win whatever its settings.
-    """
-    if "env" in per or "seed" in per:
-        raise BadInput("--per takes a setting such as lr; winners are always ranked across games and seeds")
-    known = {key for benchmark in benchmarks for c in benchmark.configurations for key in c.settings}
+def selections(configurations: Sequence[Configuration], per: Sequence[str] = ()) -> list[Selection]:
+    """One for each method, and within it for each value of the settings `per`."""
+    for key in (key for key in per if key in ("env", "seed") or key.startswith(ENV_ARGS)):
+        raise BadInput(
+            "--per takes a setting such as lr; winners are ranked across games and seeds."
+            f" To choose on some of them, add the filter {key}=VALUE"
+        )
+    known = {key for c in configurations for key in c.settings}
     for key in (key for key in per if key not in known):
         raise unknown("setting", key, sorted(known))
+    has_families = len({c.family for c in configurations}) > 1
     found = []
-    for benchmark in benchmarks:
-        for method, group in sorted(benchmark.methods.items()):
-            keys = [key for key in swept(group) if key in ("steps", *per)]
-            for rivals in grouped(group, lambda c: pairs_text(c.settings, ("steps", *per))).values():
-                words = [
-                    method,
-                    *(f"{k}_{value_text(v)}" for k, v in rivals[0].settings.items() if k in keys),
-                ]
-                words += [benchmark.family] if len(benchmarks) > 1 else []
-                found.append(Contest("_".join(words), Benchmark(rivals, benchmark.scale)))
+    for (family, method), group in sorted(grouped(configurations, lambda c: (c.family, c.method)).items()):
+        parts = grouped(group, lambda c: pairs_text(c.settings, (*_ADVANTAGES, *per))).values()
+        keys = [
+            key
+            for key in dict.fromkeys((*_ADVANTAGES, *per))
+            if len({c.settings.get(key) for c in group}) > 1
+        ]
+        for rivals in parts:
+            settings = rivals[0].settings
+            words = [method, *(f"{key}_{value_text(settings[key])}" for key in keys if key in settings)]
+            found.append(Selection("_".join(words + [family] * has_families), Benchmark.of(rivals)))
     return found
 
 
-def warnings(contest: Contest) -> Iterator[str]:
-    winner, rivals = contest.winner, contest.ranking.configurations
-    for key in swept(rivals):
-        if side := _edge(winner, rivals, key):
+def warnings(selection: Selection) -> Iterator[str]:
+    if selection.objection:
+        yield f"{selection.objection}. It has no winner."
+        return
+    ranking, winner = selection.ranking, selection.winner
+    for key in swept(ranking.configurations):
+        if side := _edge(winner, ranking.configurations, key):
             yield (
-                f"{contest.name}: {pairs_text(winner.settings, [key])} is the {side} value tried, on the edge"
-                " of the grid. The best may lie beyond it."
+                f"{pairs_text(winner.settings, [key])} is the {side} value tried, on the edge of the grid."
+                " The best may lie beyond it."
             )
-    shared, every = len(contest.ranking.games), len(contest.ranking.all_games)
-    if shared < every:
-        yield f"{contest.name}: ranked on only {shared} of {every} games, since some runs have no score."
-    if contest.ranking.unranked:
-        yield f"{contest.name}: {counted(len(contest.ranking.unranked), 'configuration')} not ranked."
+    if selection.equals:
+        yield f"{winner.label} is chosen, but ties with {listed((c.label for c in selection.equals), 3)}."
+    if passed_over := ranking.ranked[: ranking.ranked.index(winner)]:
+        yield f"passed over, for lack of half its runs or more: {listed((c.label for c in passed_over), 3)}."
+    if unranked := [c for c in ranking.unranked if not c.outcomes["pruned"]]:
+        yield f"{counted(len(unranked), 'configuration')} not ranked, for want of a score on every game."
+    if not ranking.has_scale and ranking.value[winner] < 1 and len(ranking.ranked) > 1:
+        yield f"the games disagree, and the winner's win rate is only {cell_text(ranking.value[winner])}."
     if winner.exceptions:
-        yield f"{contest.name}: among the winner's runs, {winner.exceptions}."
+        yield f"among the winner's runs, {winner.exceptions}."
 
 
 def _edge(winner: Configuration, rivals: Sequence[Configuration], key: str) -> str | None:
@@ -82,85 +124,23 @@ def _edge(winner: Configuration, rivals: Sequence[Configuration], key: str) -> s
         return None
     # Where one range depends on another setting, the edge is that of the winner's own row.
     row = [c for c in rivals if c.settings | {key: best} == winner.settings]
-    values = [c.settings.get(key) for c in (row if len(row) > 1 else rivals) if c.scores]
+    values = [
+        c.settings.get(key) for c in (row if len(row) > 1 else rivals) if c.scores or c.outcomes["pruned"]
+    ]
     tried = {value for value in values if isinstance(value, int | float)}
     for side, edge, direction in (("lowest", min(tried), -1), ("highest", max(tried), 1)):
         beyond = best + direction if isinstance(best, int) else math.nextafter(best, direction * math.inf)
-        if len(tried) > 1 and best == edge and _trial_id(winner, winner.settings | {key: beyond}):
+        if len(tried) > 1 and best == edge and trial_id(winner, winner.settings | {key: beyond}):
             return side
     return None
 
 
-def _trial_id(c: Configuration, settings: Config) -> str | None:
+def trial_id(c: Configuration, settings: Config) -> str | None:
+    """That of `settings` on the configuration's first task, or None if they are refused."""
+    task = {
+        key: value for key, value in c.records[0].config.items() if key == "env" or key.startswith(ENV_ARGS)
+    }
     try:
-        return resolve(settings | {"env": c.runs[0].env}).id
+        return resolve(settings | task).id
     except BadInput:
         return None
-
-
-def confirmation_space(folder: RunFolder, decided: Sequence[Contest], seeds: int, path: Path) -> str:
-    """The text of the space, to be saved at `path`."""
-    used = max(int(record.config["seed"]) for record in folder.trials())
-    first = (used // 100 + 1) * 100  # leaves room to add seeds to the tuning run later
-    variants = {
-        contest.name: {
-            key: _portable(value, folder, path) for key, value in _what_matters(folder, contest).items()
-        }
-        | {"envs": _envs([str(_portable(env, folder, path)) for env in contest.ranking.all_games])}
-        for contest in decided
-    }
-    one = next(iter(variants.values()))
-    base = {key: value for key, value in one.items() if all(v.get(key) == value for v in variants.values())}
-    own = {name: {k: v for k, v in settings.items() if k not in base} for name, settings in variants.items()}
-    document: dict[str, Any] = {"name": path.stem} | ({"envs": base.pop("envs")} if "envs" in base else {})
-    document |= {"seeds": list(range(first, first + seeds))} | ({"base": base} if base else {})
-    comments = [f"The winners of {folder.path.name}, chosen by `streamrl select`:"]
-    for contest in decided:
-        ranking = contest.ranking
-        comments.append(
-            f"  {contest.name}: IQM {number_text(ranking.iqm[contest.winner])}, the best of"
-            f" {counted(len(ranking.ranked), 'configuration')} on {counted(len(ranking.games), 'game')}"
-        )
-    comments.append(f"Tuning used seeds up to {used}. `seeds=N` counts from 0, so give fresh ones as a list.")
-    body = yaml.safe_dump(
-        document | {"variants": own}, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
-    )
-    return "".join(f"# {' '.join(line.splitlines())}\n" for line in comments) + body
-
-
-def _what_matters(folder: RunFolder, contest: Contest) -> Config:
-    """The winner's settings that were asked for or are not today's defaults, with shares kept as shares."""
-    winner = contest.winner
-    wanted = resolve(winner.settings | {"env": winner.runs[0].env}).id
-    stated = _stated(folder, winner.method)
-    kept = {"agent", "steps", *stated, *swept(contest.ranking.configurations)}
-    settings = dict(winner.settings)
-    for key in winner.settings:
-        shares = [text for text in stated.get(key, []) if text.endswith("%")]
-        options = [settings | {key: share} for share in shares]
-        options += [] if key in kept else [{k: v for k, v in settings.items() if k != key}]
-        settings = next((option for option in options if _trial_id(winner, option) == wanted), settings)
-    return settings
-
-
-def _stated(folder: RunFolder, variant: str) -> dict[str, list[str]]:
-    """Each setting's values as the folder's spaces wrote them. A resolved config no longer says "20%"."""
-    stated: dict[str, list[str]] = {}
-    for path in sorted(folder.path.glob("spaces/*.yaml")):
-        space = load_space(path)
-        block = space.variants[variant].under(space.top) if variant in space.variants else space.top
-        for key, value in (block.fixed | block.grid).items():
-            stated.setdefault(key, []).extend(map(str, value if isinstance(value, list) else [value]))
-    return stated
-
-
-def _portable(value: Value, folder: RunFolder, space: Path) -> Value:
-    """Points a reference to a user's code at the copy that ran."""
-    if not user_code.is_reference(value):
-        return value
-    kept = os.path.relpath(folder.code, space.resolve().parent)
-    return re.sub(r"(gym/)?(.+)@(\w+)", lambda part: f"{part[1] or ''}{kept}/{part[3]}/{part[2]}", str(value))
-
-
-def _envs(envs: list[str]) -> str | list[str]:
-    return next((name for name, suite in SUITES.items() if set(suite) == set(envs)), envs)

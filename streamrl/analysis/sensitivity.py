@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from streamrl.analysis import statistics
 from streamrl.analysis.benchmark import Benchmark
-from streamrl.analysis.labels import grouped, pairs_text, swept, value_order, without_digest
+from streamrl.analysis.identity import grouped, without_digest
+from streamrl.analysis.labels import pairs_text, swept, value_order
 from streamrl.analysis.results import Configuration
 from streamrl.analysis.statistics import Estimate
 from streamrl.settings import Value
@@ -20,7 +19,7 @@ class Level(NamedTuple):
 
     value: Value
     configurations: list[Configuration]
-    pooled: Estimate  # the IQM over all their runs
+    pooled: Estimate  # the IQM of their IQMs
 
 
 class Sweep(NamedTuple):
@@ -34,6 +33,7 @@ def by_setting(benchmark: Benchmark) -> list[Sweep]:
     return [
         Sweep(method, key, _levels(benchmark, _with_siblings(benchmark, group, key), key))
         for method, group in sorted(grouped(benchmark.ranked, lambda c: c.method).items())
+        if benchmark.has_scale
         for key in swept(group)
     ]
 
@@ -41,8 +41,8 @@ def by_setting(benchmark: Benchmark) -> list[Sweep]:
 def _with_siblings(benchmark: Benchmark, group: list[Configuration], key: str) -> list[Configuration]:
     """Adds what differs from `group` in `key` alone: a cell that two variants share belongs to only one."""
 
-    def rest(c: Configuration) -> tuple[frozenset, str]:
-        return frozenset((c.settings | {key: 0}).items()), str(sorted(c.protocol.items()))
+    def rest(c: Configuration) -> tuple[frozenset[tuple[str, Value]], str]:
+        return frozenset((c.settings | {key: 0}).items()), str([sorted(c.protocol.items()), c.algorithm])
 
     wanted = set(map(rest, group))
     return [c for c in benchmark.ranked if rest(c) in wanted]
@@ -50,7 +50,7 @@ def _with_siblings(benchmark: Benchmark, group: list[Configuration], key: str) -
 
 def eps_by_lr(benchmark: Benchmark) -> dict[str, list[Sweep]]:
     """For each agent, a sweep of ε for each combination of its other settings in which η varies too."""
-    both = [c for c in benchmark.ranked if {"eps", "lr"} <= c.settings.keys()]
+    both = [c for c in benchmark.ranked if benchmark.has_scale and {"eps", "lr"} <= c.settings.keys()]
     found = {}
     for agent, group in sorted(grouped(both, lambda c: c.agent).items()):
         eps, lr = ({c.settings[key] for c in group} for key in ("eps", "lr"))
@@ -72,6 +72,6 @@ def _levels(benchmark: Benchmark, configurations: Sequence[Configuration], key: 
     by_value = grouped((c for c in configurations if key in c.settings), lambda c: c.settings[key])
     levels = []
     for value in sorted(by_value, key=value_order):
-        pooled = [np.concatenate(game) for game in zip(*map(benchmark.scores, by_value[value]), strict=True)]
-        levels.append(Level(value, by_value[value], statistics.iqm_estimate(pooled)))
+        pooled = statistics.iqm_of_iqms([benchmark.scores(c) for c in by_value[value]])
+        levels.append(Level(value, by_value[value], pooled))
     return levels

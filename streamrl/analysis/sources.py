@@ -2,78 +2,158 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from streamrl.analysis.benchmark import Benchmark
-from streamrl.analysis.labels import assign_labels, grouped, without_digest
-from streamrl.analysis.results import Configuration
+from streamrl.analysis.benchmark import Benchmark, benchmarks
+from streamrl.analysis.copies import Chosen, one_of_each
+from streamrl.analysis.filters import Facts, Filter, facts_of, merged, passing
+from streamrl.analysis.identity import (
+    agent_of,
+    arguments_of,
+    configuration_key,
+    grouped,
+    method_of,
+    protocol_of,
+    settings_of,
+    split_task,
+    task_of,
+    without_digest,
+)
+from streamrl.analysis.labels import assign_labels, value_text
+from streamrl.analysis.results import Configuration, Run
+from streamrl.analysis.scales import family_name, task_title
 from streamrl.analysis.score_csv import read_scores
-from streamrl.analysis.scoring import random_policy, score_runs
-from streamrl.envs.games import family
+from streamrl.analysis.scoring import run_of
 from streamrl.errors import BadInput
-from streamrl.records import RunFolder, TrialRecord
-from streamrl.settings import OPERATIONAL, Config
+from streamrl.records import RunFolder
 
-Progress = Callable[[Sequence[list[TrialRecord]]], Iterable[list[TrialRecord]]]
-
-
-def load(paths: Sequence[Path], progress: Progress = iter) -> list[Benchmark]:
-    """One benchmark for each family of environments, since their scores share no scale."""
-    distinct = list({path.resolve(): path for path in paths}.values())
-    for path in (path for path in distinct if not path.exists()):
-        raise BadInput(f"there is no run folder or score CSV at {path}")
-    records = trials_of([path for path in distinct if path.is_dir()])
-    families = {family(str(record.config["env"])) for record in records}
-    minatar_beside = "minatar" in families and "atari" not in families
-    # Files come first, so that a bad one is refused before the long read.
-    elsewhere = [c for path in distinct if not path.is_dir() for c in read_scores(path, minatar_beside)]
-    own = _configurations(records, progress)
-    _tell_agents_apart(own)
-    configurations = own + elsewhere
-    assign_labels(configurations)
-    return [Benchmark.of(group) for group in grouped(configurations, lambda c: c.family).values()]
+type Progress = Callable[[Sequence[list[Chosen]]], Iterable[list[Chosen]]]
 
 
-def trials_of(folders: Sequence[Path]) -> list[TrialRecord]:
-    """Each trial once: of copies in several folders, the one that got furthest."""
-    records = [record for folder in folders for record in RunFolder.open(folder).trials()]
-    copies = grouped(records, lambda record: json.dumps([identity(record), *_cell(record)]))
-    kept = []
-    for same in copies.values():
-        started = grouped((record for record in same if record.protocol), _protocol) or {"": same}
-        kept += [max(group, key=lambda record: record.step) for group in started.values()]
-    return sorted(kept, key=_cell)
+@dataclass(frozen=True)
+class Sources:
+    """What the sources hold, before any history is read."""
+
+    trials: list[Chosen]
+    elsewhere: list[Configuration]
+
+    @classmethod
+    def read(cls, paths: Sequence[Path]) -> Sources:
+        distinct = [path for _, path in sorted({path.resolve(): path for path in paths}.items())]
+        for path in (path for path in distinct if not path.exists()):
+            raise BadInput(f"there is no run folder or score CSV at {path}")
+        trials = trials_of([path for path in distinct if path.is_dir()])
+        beside = {family_name(task) for task in {task_of(trial.record) for trial in trials}}
+        tables = [c for path in distinct if not path.is_dir() for c in read_scores(path, beside)]
+        return cls(trials, _each_once(tables))
+
+    def only(self, filters: Sequence[Filter]) -> Sources:
+        if not (filters := merged(filters)):
+            return self
+        every = [facts_of(trial.record) for trial in self.trials]
+        every += [_facts(c, run) for c in self.elsewhere for run in c.runs]
+        for wanted in filters:
+            wanted.check(every)
+        trials = passing(self.trials, lambda trial: facts_of(trial.record), filters)
+        elsewhere = [replace(c, runs=passing(c.runs, partial(_facts, c), filters)) for c in self.elsewhere]
+        if not trials and not any(c.runs for c in elsewhere):
+            raise BadInput(f"no run passes all of {' '.join(map(str, filters))}")
+        return Sources(trials, [c for c in elsewhere if c.runs])
+
+    def names(self) -> tuple[set[str], set[str]]:
+        """The methods, and all else that can have a label: settings, their values, games and telemetry."""
+        records = [trial.record for trial in self.trials]
+        tasks = {*map(task_of, records), *(run.task for c in self.elsewhere for run in c.runs)}
+        pairs = {(key, value_text(value)) for record in records for key, value in record.config.items()}
+        kinds = {(method_of(r), r.config.get("probe"), r.config["env"]): r for r in records if r.step}
+        columns = {column for record in kinds.values() for column in record.columns("telemetry")}
+        others = {
+            *tasks,
+            *map(task_title, tasks),
+            *columns,
+            *(column.partition("/")[2] for column in columns),
+        }
+        others |= {*map(agent_of, records), *(key for key, _ in pairs), *map("=".join, pairs)}
+        return {*map(method_of, records), *(c.method for c in self.elsewhere)}, others - {""}
+
+    def configurations(self, progress: Progress = iter) -> list[Configuration]:
+        repeats = sorted(grouped(self.trials, lambda trial: configuration_key(trial.record)).items())
+        groups = [
+            group for _, same in repeats for part in _by_variant(same) for group in _by_conditions(part)
+        ]
+        own = [_configuration(group) for group in progress(groups)]
+        _tell_agents_apart(own)
+        assign_labels(own + self.elsewhere)
+        return own + self.elsewhere
 
 
-def method_of(record: TrialRecord) -> str:
-    return record.variant or without_digest(str(record.config["agent"]))
+def load(paths: Sequence[Path], filters: Sequence[Filter] = ()) -> list[Benchmark]:
+    return benchmarks(Sources.read(paths).only(filters).configurations())
 
 
-def identity(record: TrialRecord) -> str:
-    """What the trials of one configuration have in common."""
-    return json.dumps([family(str(record.config["env"])), _settings(record)], sort_keys=True)
+def trials_of(folders: Sequence[Path]) -> list[Chosen]:
+    return list(one_of_each(record for folder in folders for record in RunFolder.open(folder).trials()))
 
 
-def _configurations(records: Sequence[TrialRecord], progress: Progress) -> list[Configuration]:
-    groups = [
-        group
-        for _, repeats in sorted(grouped(records, identity).items())
-        for group in _split_by_protocol(repeats)
-    ]
-    by_env = grouped(records, lambda record: record.config["env"])
-    random_episodes = cache(lambda env: random_policy(by_env[env]))
-    return [
-        Configuration(
-            method=method_of(max(group, key=lambda record: record.variant)),
-            runs=score_runs(group, random_episodes),
-            sources=sorted({record.path.resolve().parents[1].name for record in group}),
-            protocol=next((record.protocol for record in group if record.protocol), {}),
-            settings=_settings(group[0]),
+def _facts(c: Configuration, run: Run) -> Facts:
+    """A published run's number is not one of our seeds, so a filter on seeds leaves it."""
+    return {"agent": c.method, "method": c.method, "env": split_task(run.task)[0]}
+
+
+def _each_once(tables: Sequence[Configuration]) -> list[Configuration]:
+    """A copy of a score table adds no runs."""
+
+    def content(c: Configuration) -> str:
+        return str(
+            [c.method, c.protocol, sorted((run.task, str(run.seed), str(run.score)) for run in c.runs)]
         )
-        for group in progress(groups)
-    ]
+
+    return [copies[0] for _, copies in sorted(grouped(tables, content).items())]
+
+
+def _configuration(trials: Sequence[Chosen]) -> Configuration:
+    records = [trial.record for trial in trials]
+    started = next((record for record in records if record.protocol), records[0])
+    return Configuration(
+        method=method_of(max(records, key=lambda record: record.variant)),
+        runs=[run_of(*trial) for trial in trials],
+        sources=sorted({folder.resolve().name for folder in {record.path.parents[1] for record in records}}),
+        protocol=protocol_of(started, _arguments(trials)),
+        settings=settings_of(started),
+        algorithm=started.algorithm,
+    )
+
+
+def _by_variant(trials: list[Chosen]) -> Iterable[list[Chosen]]:
+    """Two names for the same settings are one configuration, unless they are on different tasks."""
+    variants = grouped(trials, lambda trial: trial.record.variant)
+    tasks = {
+        name: sorted({task_of(trial.record) for trial in group}) for name, group in variants.items() if name
+    }
+    if len(set(map(tuple, tasks.values()))) <= 1:
+        return [trials]
+    return grouped(trials, lambda trial: tuple(tasks.get(trial.record.variant, ()))).values()
+
+
+def _by_conditions(trials: list[Chosen]) -> Iterator[list[Chosen]]:
+    """Splits by protocol and algorithm. A trial that has yet to start is counted with the commonest."""
+    arguments = _arguments(trials)
+    conditions = {
+        record.path: json.dumps([protocol_of(record, arguments), record.algorithm], sort_keys=True)
+        for record, _ in trials
+        if record.protocol
+    }
+    counts = Counter(conditions.values())
+    commonest = max(sorted(counts), key=counts.__getitem__, default="")
+    groups = grouped(trials, lambda trial: conditions.get(trial.record.path, commonest))
+    return (group for _, group in sorted(groups.items()))
+
+
+def _arguments(trials: Sequence[Chosen]) -> set[str]:
+    return {name for trial in trials for name in arguments_of(trial.record)}
 
 
 def _tell_agents_apart(configurations: Sequence[Configuration]) -> None:
@@ -83,22 +163,3 @@ def _tell_agents_apart(configurations: Sequence[Configuration]) -> None:
             for c in alike:
                 if (agent := without_digest(c.agent)) != c.method:
                     c.method = f"{agent} {c.method}"
-
-
-def _split_by_protocol(records: list[TrialRecord]) -> Iterable[list[TrialRecord]]:
-    """A trial that has not started has no protocol yet, and is counted with the commonest."""
-    protocols = Counter(_protocol(record) for record in records if record.protocol)
-    commonest = max(protocols, key=protocols.__getitem__, default="")
-    return grouped(records, lambda record: _protocol(record) if record.protocol else commonest).values()
-
-
-def _settings(record: TrialRecord) -> Config:
-    return {key: value for key, value in record.config.items() if key not in {"env", "seed", *OPERATIONAL}}
-
-
-def _protocol(record: TrialRecord) -> str:
-    return json.dumps(record.protocol, sort_keys=True)
-
-
-def _cell(record: TrialRecord) -> tuple[str, int]:
-    return str(record.config["env"]), int(record.config["seed"])

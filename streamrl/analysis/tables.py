@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from streamrl.analysis.cells import inert
+from streamrl.analysis.markup import latex
 from streamrl.analysis.statistics import Estimate
 
 
@@ -20,14 +22,6 @@ class Spread(NamedTuple):
 Cell = str | int | float | Estimate | Spread | None
 
 _PARTS = {Estimate: ("", " low", " high"), Spread: ("", " standard error")}
-_LATEX = str.maketrans(
-    {symbol: "\\" + symbol for symbol in "&%$#_{}"}
-    | {symbol: f"${symbol}$" for symbol in "<>|"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"[": "{[}", "*": "{*}"}  # at the start of a row, either would be read as part of the line break
-    | {"±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "\n": " "}
-    | {"λ": r"$\lambda$", "ε": r"$\varepsilon$", "η": r"$\eta$", "β": r"$\beta$", "κ": r"$\kappa$"}
-)
 
 
 def number_text(value: float, like: float | None = None) -> str:
@@ -82,7 +76,7 @@ class Table:
 
     def write_latex(self, path: Path) -> None:
         def line(cells: Sequence[Cell]) -> str:
-            return " & ".join(cell_text(cell).translate(_LATEX) for cell in cells) + r" \\"
+            return " & ".join(latex(cell_text(cell)) for cell in cells) + r" \\"
 
         alignment = "".join("r" if is_number else "l" for is_number in self.is_number)
         head = [r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
@@ -91,9 +85,4 @@ class Table:
 
 
 def _csv_value(value: object) -> object:
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    # A spreadsheet would run text that starts like a formula.
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return value if value[1:].replace(".", "", 1).isdigit() else "'" + value
-    return value
+    return None if isinstance(value, float) and math.isnan(value) else inert(value)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from streamrl.analysis.cells import inert
 from streamrl.cli.output import closed_pipe_is_fine, in_each_state, trials_in_words
 
 if TYPE_CHECKING:
@@ -44,29 +45,32 @@ def _trials(records: list[TrialRecord]) -> None:
     out = csv.writer(sys.stdout, lineterminator="\n")
     out.writerow(["trial", "variant", "state", "step", *settings])
     for r in records:
-        out.writerow(map(_inert, [r.id, r.variant, r.state, r.step, *map(r.config.get, settings)]))
+        out.writerow(map(inert, [r.id, r.variant, r.state, r.step, *map(r.config.get, settings)]))
 
 
 def _table(records: list[TrialRecord], name: str, all_columns: bool) -> None:
     from streamrl.records import COLUMNS
+    from streamrl.settings.env_args import PREFIX
 
     columns = (
         _union([COLUMNS[name], *(r.columns(name) for r in records)]) if all_columns else ["step", "return"]
     )
     out = csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(["trial", "agent", "env", "seed", *columns])
+    # Other arguments make another task, so rows that differ in them must not look alike.
+    keys = [
+        "agent",
+        "env",
+        "seed",
+        *_union([key for key in r.config if key.startswith(PREFIX)] for r in records),
+    ]
+    out.writerow(map(inert, ["trial", *keys, *columns]))
     for record in records:
         rows = csv.reader(record.csv(name).decode().splitlines())
         header = next(rows, [])
         places = [header.index(column) if column in header else None for column in columns]
-        trial = [record.id, *(_inert(record.config[key]) for key in ("agent", "env", "seed"))]
+        trial = [record.id, *(inert(record.config.get(key)) for key in keys)]
         out.writerows(trial + ["" if place is None else row[place] for place in places] for row in rows)
 
 
 def _union(groups: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for group in groups for name in group))
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value

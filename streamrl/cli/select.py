@@ -12,6 +12,12 @@ _MOST_SEEDS = 1000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="a run folder of tuning runs")
     parser.add_argument(
+        "filters",
+        metavar="KEY=VALUE",
+        nargs="*",
+        help="choose among these runs only; also KEY=A,B and KEY!=VALUE",
+    )
+    parser.add_argument(
         "--out", metavar="SPACE.yaml", type=Path, help="the space to write; without it, only rank"
     )
     parser.add_argument("--seeds", type=int, default=5, help="fresh seeds to confirm on (default: 5)")
@@ -30,9 +36,14 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
     from streamrl import user_code
-    from streamrl.analysis import selection
+    from streamrl.analysis.budgets import Budget
+    from streamrl.analysis.confirmation import confirmation_space
+    from streamrl.analysis.current_code import superseded
+    from streamrl.analysis.filters import Filter
+    from streamrl.analysis.labels import counted
     from streamrl.analysis.ranking import ranking
-    from streamrl.analysis.sources import load
+    from streamrl.analysis.selection import selections, warnings
+    from streamrl.analysis.sources import Sources
     from streamrl.records import RunFolder
 
     if not 1 <= args.seeds <= _MOST_SEEDS:
@@ -41,23 +52,37 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput(f"--top must be at least 1, not {args.top}")
     folder = RunFolder.open(args.folder)
     user_code.search(folder.code)
-    contests = selection.contests(load([folder.path]), args.per)
-    decided = [contest for contest in contests if contest.ranking.ranked]
-    if not decided:
-        raise BadInput(
-            f"no run in {args.folder} has a final score yet; `streamrl status` shows how far they are"
-        )
+    filters = list(map(Filter.parse, args.filters))
+    trials = Sources.read([folder.path]).only(filters).trials
+    older = superseded([trial.record for trial in trials], folder.current_code(), filters)
+    left_out = {record.id for records in older.values() for record in records}
+    current = Sources([trial for trial in trials if trial.record.id not in left_out], [])
+    methods = selections(current.configurations(), args.per)
 
     console = Console(markup=False, highlight=False, emoji=False)
-    for contest in contests:
-        console.print(*ranking(contest.ranking, contest.name, args.top), sep="\n")
+    for (key, reference), records in sorted(older.items()):
+        console.print(
+            f"Left out {counted(len(records), 'trial')} of older code."
+            f" To choose among those, add {key}={reference}",
+            soft_wrap=True,
+        )
+    if not any(method.ranking.ranked for method in methods):
+        raise BadInput(
+            f"no run {'of the current code ' if older else ''}in {args.folder} has a final score yet;"
+            " `streamrl status` shows how far they are"
+        )
+    for method in methods:
+        console.print(*ranking(method.ranking, method.name, args.top), sep="\n")
+        if (budget := Budget.of([r for c in method.ranking.configurations for r in c.records])).runs:
+            console.print(f"Tuning budget: {budget}.", soft_wrap=True)
     console.print()
-    for contest in contests:
-        lacking = [f"{contest.name}: no run has a final score, so it has no winner."]
-        for warning in selection.warnings(contest) if contest in decided else lacking:
-            console.print(f"Warning: {warning}", style="yellow", soft_wrap=True)
+    for method in methods:
+        for warning in warnings(method):
+            console.print(f"Warning: {method.name}: {warning}", style="yellow", soft_wrap=True)
     if args.out:
-        _write(args.out, selection.confirmation_space(folder, decided, args.seeds, args.out), args.force)
+        if not (decided := [method for method in methods if not method.objection]):
+            raise BadInput(f"{args.out} is not written, since no method has a winner: {methods[0].objection}")
+        _write(args.out, confirmation_space(folder, decided, args.seeds, args.out), args.force)
         out = args.folder.parent / args.out.stem
         out = out.with_name(f"{out.name}_confirmed") if out.resolve() == folder.path else out
         command = shlex.join(["streamrl", "sweep", str(args.out), "--out", str(out)])

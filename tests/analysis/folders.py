@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from streamrl.cli.main import main
+from streamrl.envs.families import REFERENCE_SCORES
 from streamrl.records import RunFolder
 from streamrl.spaces import load_space, resolve
 
@@ -16,18 +17,39 @@ def spec(agent="stream_q", env=BREAKOUT, seed=0, steps=1000, variant="", **setti
     return resolve({"agent": agent, "env": env, "seed": seed, "steps": steps, **settings}, variant=variant)
 
 
-def write(path, trial, episodes=(), state="done", step=None, protocol=PROTOCOL, error=None, **tables):
-    """`episodes` are (step, return) or (step, return, achievements); other tables are given whole."""
+def write(path, trial, episodes=(), state="done", step=None, record=None, **tables):
+    """`episodes` are (step, return) or (step, return, achievements), one after another.
+
+    Other tables are given whole, or as a dictionary of columns. `record` has more fields of the record.
+    """
     with RunFolder.create(path).writer(trial) as writer:
-        rows = [(row[0], row[1], 1, *row[2:]) for row in episodes]
+        lengths = np.diff([row[0] for row in episodes], prepend=0).tolist()
+        rows = [(row[0], row[1], length, *row[2:]) for row, length in zip(episodes, lengths, strict=True)]
         writer.append(
             "episodes", rows, ("step", "return", "length", "achievements")[: len(rows[0]) if rows else 0]
         )
         for name, table in tables.items():
-            writer.append(name, table)
-        writer.commit(
-            state=state, step=trial.config["steps"] if step is None else step, protocol=protocol, error=error
-        )
+            if isinstance(table, dict):
+                writer.append(name, list(zip(*table.values(), strict=True)), list(table))
+            else:
+                writer.append(name, table)
+        fields = {"protocol": PROTOCOL, "attempts": [attempt()]} | (record or {})
+        writer.commit(state=state, step=trial.config["steps"] if step is None else step, **fields)
+
+
+def attempt(step=0, exact=True, code="a", day=1):
+    return {
+        "time": f"2027-01-0{day}",
+        "host": "node",
+        "step": step,
+        "exact": exact,
+        "versions": {"code": code},
+    }
+
+
+def raw(env, normalised):
+    zero, one = REFERENCE_SCORES[env]
+    return zero + normalised * (one - zero)
 
 
 def level(trial, value, until=None):

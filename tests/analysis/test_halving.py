@@ -3,14 +3,10 @@
 import pytest
 
 from streamrl.analysis.halving import rank_at
-from streamrl.envs.games import REFERENCE_SCORES
+from streamrl.cli.main import main
 from streamrl.records import RunFolder
-from tests.analysis.folders import ASTERIX, BREAKOUT, level, spec, write
-
-
-def raw(env, normalised):
-    zero, one = REFERENCE_SCORES[env]
-    return zero + normalised * (one - zero)
+from streamrl.records.cuts import Cut, Standing, write_cut
+from tests.analysis.folders import ASTERIX, BREAKOUT, level, raw, report, spec, write
 
 
 def ranked(path, step):
@@ -48,3 +44,38 @@ def test_with_no_common_scale_a_large_return_does_not_outweigh_other_games(tmp_p
         for env, score in zip(envs, scores, strict=True):
             write(tmp_path, spec(env=env, lr=lr), level(spec(), score))
     assert ranked(tmp_path, 300) == [(0.2, 1), (0.1, 0)]
+
+
+@pytest.fixture
+def halved(tmp_path):
+    """Three configurations of three seeds. The second loses at 300 steps, by 0.1."""
+    runs, standings = tmp_path / "runs", []
+    for lr, scores in {0.2: (0.3, 0.6, 0.9), 0.1: (0.4, 0.5, 0.6), 0.3: (0, 0, 0)}.items():
+        trials = [spec(lr=lr, seed=seed) for seed in range(3)]
+        state, step = ("done", 1000) if lr == 0.2 else ("pruned", 300)
+        for trial, score in zip(trials, scores, strict=True):
+            write(runs, trial, level(trial, raw(BREAKOUT, score), step), state, step)
+        standings.append(Standing(tuple(trial.id for trial in trials), sum(scores) / 3))
+    write_cut(runs, "a", Cut("stream_q", 300, standings[:1], standings[1:]))
+    return runs
+
+
+@pytest.mark.slow
+def test_the_report_says_how_close_a_cut_was_and_what_was_spent(halved, tmp_path):
+    summary = report(tmp_path / "out", halved)
+    benchmark = summary["benchmarks"]["minatar"]
+    (cut,) = benchmark["cuts"]
+    assert (cut["margin"], cut["probability_of_improvement"][0]) == pytest.approx((0.1, 5.5 / 9))
+    assert benchmark["ranking"] == ["stream_q lr=0.2"]
+    assert benchmark["tuning_budgets"] == {
+        "stream_q": {"configurations": 3, "runs": 9, "steps": 4800, "pruned": 2, "full_steps": 9000}
+    }
+    assert {"figures/halving.png", "tables/cuts.tex"} <= set(summary["files"])
+
+
+def test_select_counts_the_pruned_as_tried(halved, capsys):
+    assert main(["select", str(halved)]) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert "The last one kept led stream_q lr=0.1 by 0.100" in said
+    assert "4.8k steps (53% of the full grid's, since halving pruned 2)" in said
+    assert "Warning" not in said

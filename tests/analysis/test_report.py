@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 from streamrl.analysis import sensitivity
+from streamrl.analysis.budgets import Budget, tuning_budgets
+from streamrl.analysis.cells import inert
 from streamrl.analysis.figures import periods, settings
-from streamrl.analysis.sources import load, trials_of
-from streamrl.analysis.summary import tuning_budgets
+from streamrl.analysis.sources import load
+from streamrl.analysis.style import Style
 from streamrl.cli.main import main
-from streamrl.envs.games import REFERENCE_SCORES
 from streamrl.records import RunFolder
-from tests.analysis.folders import ASTERIX, BREAKOUT, level, report, spec, sweep, write
+from tests.analysis.folders import ASTERIX, BREAKOUT, level, raw, report, spec, sweep, write
 
 GRID = """
 base: {agent: stream_c51, steps: 1000}
@@ -23,11 +24,6 @@ envs: [minatar/breakout, minatar/asterix]
 seeds: 2
 grid: {eps: [0.001, 0.1], lr: [1e-5, 1e-4, 1e-3]}
 """
-
-
-def raw(env, normalised):
-    zero, one = REFERENCE_SCORES[env]
-    return zero + normalised * (one - zero)
 
 
 def graded(config):
@@ -43,6 +39,7 @@ def figures(out):
     return {path.stem for path in out.glob("figures/*.png")}
 
 
+@pytest.mark.slow
 def test_a_grid_gives_every_figure_on_one_self_contained_page(tmp_path):
     out = tmp_path / "out"
     summary = report(out, sweep(tmp_path / "runs", GRID, graded))
@@ -70,11 +67,10 @@ def test_a_grid_gives_every_figure_on_one_self_contained_page(tmp_path):
 
 def test_eps_by_lr_draws_each_cell_and_the_iqm_over_step_sizes(tmp_path):
     (benchmark,) = load([sweep(tmp_path / "runs", GRID, graded)])
-    (plot,) = settings.eps_by_lr(benchmark)
+    (plot,) = settings.eps_by_lr(benchmark, Style())
     (ax,) = plot.figure.axes
     assert [bar.get_height() for bar in ax.patches] == pytest.approx([0.02, 0.11, 1.01, 1.01, 1.1, 2.0])
-    # Twelve runs less three from each end: one of the lowest, four of the middle, one of the highest.
-    assert ax.lines[-1].get_ydata() == pytest.approx([(0.02 + 0.44 + 1.01) / 6, (1.01 + 4.4 + 2) / 6])
+    assert ax.lines[-1].get_ydata() == pytest.approx([(0.02 + 0.11 + 1.01) / 3, (1.01 + 1.1 + 2) / 3])
     assert [found.key for found in sensitivity.by_setting(benchmark)] == ["lr", "eps"]
 
 
@@ -101,7 +97,7 @@ def test_the_period_figures_model_is_what_adam_does_after_such_a_jump(tmp_path, 
         sizes.append(m / v**0.5 * (1 if reset == "none" else (1 - 0.999**t) ** 0.5 / (1 - 0.9**t)))
     rows = [(10, t, 1, 3.0 if t < 15 else 1.0, 7 * size, size) for t, size in enumerate(sizes)]
     write(tmp_path, spec("ppo", steps=100_000, adam_reset=reset), profile=rows)
-    (plot,) = periods.stationary_period(*load([tmp_path]))
+    (plot,) = periods.stationary_period(*load([tmp_path]), Style())
     gradient, update, _ = plot.figure.axes
     assert gradient.texts[0].get_text() == "k = 3.00"
     assert update.lines[-1].get_ydata() == pytest.approx(7 * np.array(sizes))
@@ -112,7 +108,12 @@ def test_every_run_that_is_not_done_is_named_with_its_treatment(tmp_path):
     ends = [("done", 1000), ("diverged", 500), ("failed", 500), ("interrupted", 500), ("pending", 0)]
     for seed, (state, step) in enumerate(ends):
         write(
-            runs, spec(seed=seed), level(spec(), raw(BREAKOUT, 1), step), state, step, error="No memory\nat"
+            runs,
+            spec(seed=seed),
+            level(spec(), raw(BREAKOUT, 1), step),
+            state,
+            step,
+            {"error": "No memory\nat"},
         )
     summary = report(out, runs)
     assert summary["aggregates"]["stream_q"]["mean"][0] == pytest.approx(0.5)
@@ -148,35 +149,36 @@ def test_an_unfinished_sweep_shows_what_it_has_and_a_later_report_replaces_it(tm
 def test_scores_from_elsewhere_are_compared_on_the_shared_games_and_labelled(tmp_path):
     runs, out, published = tmp_path / "runs", tmp_path / "out", tmp_path / "published.csv"
     for env, score in (("atari/pong", 0.5), ("atari/hero", 9)):
-        write(runs, spec(env=env), level(spec(), raw(env, score)), protocol={"sticky": False})
+        write(runs, spec(env=env), level(spec(), raw(env, score)), record={"protocol": {"sticky": False}})
     published.write_text("agent,game,run,score,protocol\nDQN,Pong,0,14.6,sticky\nDQN,Alien,0,0,sticky\n")
     for lr in (0.1, 0.2):
         write(tmp_path / "tuning", spec(env="atari/pong", lr=lr, steps=100))
     summary = report(out, runs, published, "--tuning", tmp_path / "tuning")
-    assert {name: found["iqm"][0] for name, found in summary["aggregates"].items()} == {
-        "DQN": 1,
-        "stream_q": 0.5,
-    }
-    assert summary["benchmarks"]["atari"]["games"] == ["atari/pong"]
-    page = (out / "index.html").read_text()
-    assert "Compared on 1 game: Pong." in page
-    assert "Alien, Hero" in page
+    iqms = {name: found["iqm"][0] for name, found in summary["aggregates"].items()}
+    assert iqms == pytest.approx({"stream_q": 4.75, "DQN": (1 - 227.8 / 6899.9) / 2}, abs=1e-4)
+    shared = summary["benchmarks"]["atari_3"]
+    assert (shared["games"], shared["ranking"], shared["ranked_by"]) == (
+        ["atari/pong"],
+        ["DQN", "stream_q"],
+        [1, 0.5],
+    )
+    assert "Compared on 1 game: Pong." in (out / "index.html").read_text()
     assert [(row["Source"], row["Protocol"]) for row in table(out, "protocols")] == [
-        ("published.csv", "sticky"),
         ("runs", "sticky=false"),
+        ("published.csv", "sticky"),
     ]
     budgets = [row["Tuning budget"] for row in table(out, "methods")]
-    assert budgets == ["not recorded", "2 configurations, 2 runs, 200 steps"]
+    assert budgets == ["2 configurations, 2 runs, 200 steps", "not recorded"]
 
 
 def test_one_name_for_two_agents_is_two_methods_with_their_own_budgets(tmp_path):
     for folder, agent, lr in [("a", "ppo", 0.1), ("b", "dqn", 0.1), ("tuning", "dqn", 0.2)]:
         write(tmp_path / folder, spec(agent, variant="adam", lr=lr), level(spec(), 1.0))
     (tmp_path / "a.csv").write_text("agent,game,run,score\nadam,minatar/breakout,0,1\n")
-    tuning = trials_of([tmp_path / "tuning"])
+    tuning = RunFolder.open(tmp_path / "tuning").trials()
     (both,) = load([tmp_path / "a", tmp_path / "b"])
     assert {c.label for c in both.ranked} == {"ppo adam", "dqn adam"}
-    assert tuning_budgets(both, tuning) == {"dqn adam": (1, 1, 1000)}
+    assert tuning_budgets(both, tuning) == {"dqn adam": Budget(1, 1, 1000)}
     assert tuning_budgets(*load([tmp_path / "a", tmp_path / "a.csv"]), tuning) == {}
 
 
@@ -197,23 +199,26 @@ def test_each_family_has_a_section_and_craftax_its_achievements(tmp_path):
 
 
 def test_a_users_text_stays_text(tmp_path):
-    names = ["<script>alert(1)</script>", "=1+1", r"$\input{x}$ 5% & _"]
-    rows = [f"{name},Pong,{run},{run + place}" for place, name in enumerate(names) for run in range(2)]
+    names = ["<script>alert(1)</script>", "=1+1", r"$\input{x}$ 5% & _", "'+x"]
+    rows = [f"{inert(name)},Pong,{run},{run + place}" for place, name in enumerate(names) for run in range(2)]
     (tmp_path / "a.csv").write_text("\n".join(["agent,game,run,score", *rows]))
     out = tmp_path / "out"
     assert report(out, tmp_path / "a.csv")["aggregates"].keys() == set(names)
     assert "<script" not in (out / "index.html").read_text()
-    assert table(out, "aggregates")[1]["Configuration"] == "'=1+1"
+    assert {c.label for c in load([out / "tables" / "scores.csv"])[0].ranked} == set(names)
+    assert table(out, "aggregates")[2]["Configuration"] == "'=1+1"
     assert r"\$\textbackslash{}input\{x\}\$ 5\% \& \_" in (out / "tables" / "aggregates.tex").read_text()
 
 
-def test_another_process_with_no_wandb_ray_or_torch_writes_the_same_bytes(tmp_path):
+@pytest.mark.slow
+def test_another_process_with_no_wandb_ray_torch_or_pickle_writes_the_same_bytes(tmp_path):
     for seed in range(3):
         write(tmp_path / "runs", spec(seed=seed), level(spec(), seed**2))
     files = report(tmp_path / "a", tmp_path / "runs")["files"]
     script = (
         "import sys; sys.meta_path.insert(0, type('Absent', (), {'find_spec': lambda name, *_:"
         " sys.exit(name) if name in ('wandb', 'ray', 'torch') else None}));"
+        "sys.addaudithook(lambda event, about: event == 'pickle.find_class' and sys.exit(str(about)));"
         "from streamrl.cli.main import main; sys.exit(main())"
     )
     subprocess.run([sys.executable, "-c", script, "report", "runs", "--out", "b"], cwd=tmp_path, check=True)

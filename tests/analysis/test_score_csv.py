@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from streamrl.analysis.caveats import caveats
 from streamrl.analysis.score_csv import read_scores
 from streamrl.analysis.sources import load
 from streamrl.errors import BadInput
@@ -16,9 +17,10 @@ PLAIN = HEADER + "DQN,MsPacman,0,1234.5\nDQN,MsPacman,1,-7.25\n"
 def read(tmp_path, text):
     path = tmp_path / "scores.csv"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return [(c.method, run.env, run.seed, run.score) for c in read_scores(path) for run in c.runs]
+    return [(c.method, run.task, run.seed, run.score) for c in read_scores(path) for run in c.runs]
 
 
+@pytest.mark.slow
 def test_dopamines_scores_give_the_published_iqms_however_they_are_saved(reference, tmp_path):
     source = reference / "dopamine_atari200m_runs.csv"
     aggregates = report(tmp_path / "report", source)["aggregates"]
@@ -27,7 +29,7 @@ def test_dopamines_scores_give_the_published_iqms_however_they_are_saved(referen
     assert {"atari5_median", "atari10_median"} <= aggregates["IQN"].keys()
 
     draw = random.Random(0)
-    spellings = [str.lower, str.upper, "ALE/{}-v5".format, "{}NoFrameskip-v4".format, "atari/{}".format]
+    spellings = [str.lower, str.upper, "ALE/{}-v5".format, "atari/{}".format]
     rows = [line.split(",") for line in source.read_text().splitlines()[1:]]
     draw.shuffle(rows)
     lines = [f"{a};{draw.choice(spellings)(game)};{run};{x.replace('.', ',')}" for a, game, run, x in rows]
@@ -47,6 +49,8 @@ def test_dopamines_scores_give_the_published_iqms_however_they_are_saved(referen
         "score\trun\tgame\tagent\tnote\n1234.5\t0\tMsPacman\tDQN\tx\n-7.25\t1\tMsPacman\tDQN\n",
         'Title,,,\n\nagent, game, run, score\n,,,\nDQN, MsPacman, 0.0, "1,234.5"\nDQN,MsPacman,01,-725e-2',
         PLAIN.replace("\n", "\r"),
+        PLAIN.replace("run", "Seed"),
+        "agent,game,seed,run,score\nDQN,MsPacman,7,0,1234.5\nDQN,MsPacman,8,1,-7.25\n",
     ],
 )
 def test_a_file_as_it_is_really_saved(tmp_path, text):
@@ -84,12 +88,62 @@ def test_a_run_that_one_game_lacks_is_missing(tmp_path):
     rows = [f"A,{game},{run},1" for game in ("Pong", "Alien", "Hero") for run in range(3)]
     (tmp_path / "a.csv").write_text(HEADER + "\n".join(["A,Pong,0,", *rows[1:-1]]))
     (c,) = read_scores(tmp_path / "a.csv")
-    missing = [(run.env, run.seed) for run in c.runs if run.outcome == "missing"]
+    missing = [(run.task, run.seed) for run in c.runs if run.outcome == "missing"]
     assert missing == [("atari/pong", "0"), ("atari/hero", "2")]
 
 
 def test_beside_minatar_a_bare_breakout_is_not_taken_for_ataris(tmp_path):
     write(tmp_path / "runs", spec(), level(spec(), 1.0))
-    (tmp_path / "a.csv").write_text(HEADER + "A,Breakout,0,1")
+    (tmp_path / "a.csv").write_text(HEADER + "A,Breakout,0,400")
     with pytest.raises(BadInput, match="minatar/Breakout or atari/Breakout"):
         load([tmp_path / "runs", tmp_path / "a.csv"])
+
+
+def rows(scores, header=HEADER):
+    return header + "".join(f"A,{game},0,{score}\n" for game, score in scores.items())
+
+
+def test_bare_names_with_minatars_scores_need_their_family(tmp_path):
+    scores = {"asterix": 15, "freeway": 50, "space_invaders": 45}
+    with pytest.raises(BadInput, match=r"both MinAtar and Atari. Name the column minatar_game or atari_game"):
+        read(tmp_path, rows(scores))
+    for family in ("minatar", "atari"):
+        found = read(tmp_path, rows(scores, f"agent,{family}_game,run,score\n"))
+        assert [task for _, task, *_ in found] == [f"{family}/{game}" for game in scores]
+    assert read(tmp_path, rows({"Breakout": 400, "Seaquest": 5000}))[0][1] == "atari/breakout"
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"Alien": 1.5, "Pong": 1.2},
+        {"Breakout": 1.5, "Pong": 1.2},
+        {"Alien": 150.0, "Pong": 120.0},
+        {"Hopper-v5": 0.6, "Ant-v5": 0.3},
+        {"minatar/space_invaders": 0.9, "minatar/breakout": 1.1},
+    ],
+)
+def test_scores_that_look_normalised_need_their_scale(tmp_path, scores):
+    with pytest.raises(BadInput, match=r"look already normalised.*normalised_score.*raw_score"):
+        read(tmp_path, rows(scores))
+    assert [run[3] for run in read(tmp_path, rows(scores, "agent,game,run,raw score\n"))] == [
+        *scores.values()
+    ]
+    read(tmp_path, rows(scores, "agent,game,run,normalized_score\n"))
+    (benchmark,) = load([tmp_path / "scores.csv"])
+    assert benchmark.value[benchmark.ranked[0]] == pytest.approx(sum(scores.values()) / 2)
+
+
+def test_ales_versions_are_kept_apart_and_a_protocols_spellings_are_not(tmp_path):
+    text = "A,BreakoutNoFrameskip-v4,0,400,\nA,ALE/Breakout-v5,1,100,\n"
+    text += "B,Pong,0,1,no\xa0sticky\nB,Pong,1,2,No sticky "
+    (tmp_path / "a.csv").write_text("agent,game,run,score,protocol\n" + text)
+    found = [(c.method, c.protocol["stated"], len(c.runs)) for c in read_scores(tmp_path / "a.csv")]
+    assert found == [("A", "NoFrameskip-v4", 1), ("A", "v5", 1), ("B", "No sticky", 2)]
+
+
+def test_a_game_outside_atari57_is_named_and_not_ranked(tmp_path):
+    (tmp_path / "a.csv").write_text(rows({"AirRaid": 8000, "Pong": 14.6}))
+    (benchmark,) = load([tmp_path / "a.csv"])
+    assert (benchmark.games, list(benchmark.value.values())) == (["atari/pong"], [1])
+    assert "Outside Atari-57, so with no human score and not ranked: AirRaid." in caveats(benchmark)

@@ -7,7 +7,7 @@ import pytest
 from streamrl.cli.main import main
 from streamrl.records import RunFolder
 from streamrl.spaces import load_space
-from tests.analysis.folders import ASTERIX, BREAKOUT, level, spec, sweep, write
+from tests.analysis.folders import ASTERIX, BREAKOUT, attempt, level, spec, sweep, write
 
 TUNING = """
 base: {steps: 1000, explore_steps: 10%}
@@ -102,7 +102,7 @@ def test_an_unfinished_sweep_says_what_the_choice_lacks(tmp_path, capsys):
     assert {(trial.variant, trial.config["env"]) for trial in trials} == {("c51", BREAKOUT), ("c51", ASTERIX)}
     said = "\n".join(warnings(capsys))
     assert "aq: no run has a final score" in said
-    assert "c51: ranked on only 1 of 2 games" in said
+    assert "c51: 2 configurations not ranked" in said
 
 
 @pytest.mark.parametrize(
@@ -126,3 +126,79 @@ def test_bad_input_is_refused_and_loses_nothing(tmp_path, capsys, options, messa
 def test_a_folder_with_no_score_is_refused(tmp_path, capsys):
     assert main(["select", str(sweep(tmp_path / "runs", TUNING, lambda config: None))]) == 2
     assert "has a final score yet" in capsys.readouterr().err
+
+
+def refusal(folder, capsys, *filters):
+    out = folder.parent / "confirm.yaml"
+    assert main(["select", str(folder), *filters, "--out", str(out)]) == 2
+    assert not out.exists()
+    return capsys.readouterr().err
+
+
+GRID = "base: {agent: stream_q, steps: 1000}\nenvs: minatar\nseeds: 2\ngrid: {lr: [0.1, 0.2, 0.3]}\n"
+
+
+def test_one_that_finished_a_single_game_does_not_narrow_the_others_ranking(tmp_path):
+    def score(config):
+        on_breakout = {0.1: 2.0, 0.2: 1.0, 0.3: 99.0}[config["lr"]]
+        return on_breakout if config["env"] == BREAKOUT else {0.1: 5.0, 0.2: 20.0, 0.3: None}[config["lr"]]
+
+    assert {trial.config["lr"] for trial in select(sweep(tmp_path / "runs", GRID, score))} == {0.2}
+
+
+def test_one_that_lost_half_its_seeds_does_not_win(tmp_path, capsys):
+    def score(config):
+        return None if (config["lr"], config["seed"]) == (0.3, 1) else 100 * config["lr"]
+
+    assert {trial.config["lr"] for trial in select(sweep(tmp_path / "runs", GRID, score))} == {0.2}
+    assert "passed over" in "".join(warnings(capsys))
+
+
+def test_no_winner_is_written_that_the_runs_do_not_support(tmp_path, capsys):
+    lagging = sweep(tmp_path / "a", GRID, lambda config: config["lr"] if config["env"] != ASTERIX else None)
+    assert "no configuration has finished every game (Asterix)" in refusal(lagging, capsys)
+    assert {trial.config["lr"] for trial in select(lagging, "env!=asterix")} == {0.3}
+    assert "all 3 configurations score the same" in refusal(
+        sweep(tmp_path / "b", GRID, lambda _: 1.0), capsys
+    )
+    write(tmp_path / "c", spec(), [], "diverged", 1)
+    assert "diverged" in refusal(tmp_path / "c", capsys)
+    write(tmp_path / "d", spec(lr=0.1), level(spec(), 9.0))
+    write(tmp_path / "d", spec(lr=0.2))
+    assert "don't show what was earned" in refusal(tmp_path / "d", capsys)
+
+
+def test_variants_that_differ_only_in_environment_are_kept_apart(tmp_path):
+    write(tmp_path / "runs", spec(variant="good"), level(spec(), 5.0))
+    write(tmp_path / "runs", spec(variant="worse", env=ASTERIX), state="failed", step=0)
+    assert {(trial.variant, trial.config["env"]) for trial in select(tmp_path / "runs")} == {
+        ("good", BREAKOUT)
+    }
+
+
+def test_an_easier_task_is_no_winner_and_each_is_confirmed(tmp_path):
+    space = """
+base: {agent: stream_q, steps: 1000, env: gym/FrozenLake-v1}
+grid: {lr: [0.1, 0.2], env_args.is_slippery: [true, false]}
+"""
+    runs = sweep(tmp_path / "runs", space, lambda c: c["lr"] + (not c["env_args.is_slippery"]))
+    found = {(trial.config["lr"], trial.config["env_args.is_slippery"]) for trial in select(runs)}
+    assert found == {(0.2, True), (0.2, False)}
+
+
+def test_the_current_code_is_chosen_unless_the_old_is_asked_for(tmp_path, capsys):
+    code, runs = tmp_path / "net.py", tmp_path / "runs"
+    references = []
+    for day, (version, score) in enumerate([("old", 9.0), ("new", 1.0)], 1):
+        code.write_text(
+            f"def make(observation_shape, outputs):\n    raise NotImplementedError('{version}')\n"
+        )
+        trial = spec(network=f"{code}:make")
+        RunFolder.create(runs).add([trial])
+        write(runs, trial, level(trial, score), record={"attempts": [attempt(day=day)]})
+        references.append(trial.config["network"])
+    assert {trial.config["network"] for trial in select(runs)} == {references[1]}
+    assert f"add network={references[0]}" in capsys.readouterr().out
+    assert {trial.config["network"] for trial in select(runs, f"network={references[0]}", "--force")} == {
+        references[0]
+    }

@@ -1,14 +1,20 @@
 """The vectorised statistics, against rliable's own and against sums by hand."""
 
 import csv
+from unittest import mock
 
 import numpy as np
 import pytest
-from rliable import library, metrics
+from rliable import metrics
 
 from streamrl.analysis import statistics
 from streamrl.analysis.statistics import Runs
-from streamrl.envs.games import REGRESSIONS, title
+from streamrl.envs.atari import REGRESSIONS
+from streamrl.envs.families import title
+
+# rliable needs arch 7, which gives this decorator of one plotting method the arguments of pandas 2.
+with mock.patch("pandas.util._decorators.deprecate_kwarg", lambda *_, **__: lambda method: method):
+    from rliable import library
 
 AGGREGATES = ("iqm", "mean", "median", "optimality_gap")
 
@@ -101,6 +107,22 @@ def test_the_same_data_gives_the_same_intervals():
     first = statistics.aggregates(games)
     np.random.seed(99)
     assert statistics.aggregates([game[::-1] for game in games]) == first
+
+
+def test_win_rates_count_the_rivals_that_rliable_says_are_beaten():
+    every = [matrix(seed, runs=3 + seed % 2, games=3) for seed in range(6)]
+    chances = [[metrics.probability_of_improvement(x, y) for y in every if y is not x] for x in every]
+    expected = (np.sign(np.round(chances, 9) - 0.5).mean(axis=1) + 1) / 2
+    assert statistics.win_rates([x.T for x in every]) == pytest.approx(expected)
+
+
+def test_the_iqm_over_configurations_is_never_above_the_best():
+    a, b = [np.array([x]) for x in (0.0, 0.0, 9.0)], [np.array([x]) for x in (0.0, 9.0, 0.0)]
+    assert statistics.iqm_of_iqms([a, b]).point == 3
+    for seed in range(30):
+        every = [matrix(10 * seed + place, runs=1 + seed % 3, games=3).T for place in range(2 + seed % 4)]
+        each = [metrics.aggregate_iqm(scores) for scores in every]
+        assert statistics.iqm_of_iqms(every).point == pytest.approx(metrics.aggregate_iqm(np.array(each)))
 
 
 def test_a_regressed_median_by_hand():
