@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from streamrl.cli.sync import add_arguments
+from streamrl.cli.sync import add_destination as add_arguments
 
 __all__ = ["add_arguments", "run"]
 

@@ -3,9 +3,25 @@
 import argparse
 import shlex
 import sys
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from streamrl.tracking.sync import Sync
+
+_ENDED = ("done", "diverged", "pruned", "failed")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_destination(parser)
+    parser.add_argument(
+        "--follow",
+        action="store_true",
+        help="keep sending until every trial has ended, as from a login node when the others can't reach W&B",
+    )
+
+
+def add_destination(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="a run folder")
     parser.add_argument(
         "--wandb",
@@ -26,12 +42,13 @@ def run(args: argparse.Namespace) -> int:
 
     folder = RunFolder.open(args.folder)
     project = choose_project(folder.path, args.wandb)
-    records = folder.trials()
-    with syncing(folder.path, project) as sync:
+    with syncing(folder, project) as sync:
         if sync is None:
             raise BadInput("W&B's mode is 'disabled'. Set WANDB_MODE to online or offline.")
         remember_project(folder.path, project)
-        started = sync.lacking(records)
+        if args.follow:
+            _follow(sync)
+        started = [record for record in folder.trials() if record.attempts]
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("Sending", total=len(started))
@@ -45,5 +62,22 @@ def run(args: argparse.Namespace) -> int:
             file=sys.stderr,
         )
         return 1
-    print(f"{name} is up to date: {len(sync.sent)} sent, {len(started) - len(sync.sent)} already there.")
+    there = sum(record.id not in sync.sent for record in started)
+    print(f"{name} is up to date: {len(sync.sent)} sent, {there} already there.")
     return 0
+
+
+def _follow(sync: Sync) -> None:
+    """A failed trial must be seen twice to count as ended, since its sweep may be about to retry it."""
+    print(
+        f"Following {sync.folder.path} to {sync.destination.name}. Ctrl-C stops.",
+        flush=True,
+    )
+    had_ended = False
+    for records in sync.follow(
+        threading.Event().wait, lambda problem: print(f"W&B: {problem}", file=sys.stderr)
+    ):
+        has_ended = bool(records) and all(record.state in _ENDED for record in records)
+        if has_ended and (had_ended or all(record.state != "failed" for record in records)):
+            return
+        had_ended = has_ended

@@ -3,17 +3,17 @@
 import os
 import shutil
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
+from typing import TYPE_CHECKING
 
 import psutil
 
 from streamrl.records import TrialRecord
+from streamrl.records.cuts import Cut
 from streamrl.tracking import content
 from streamrl.tracking.project import split_project
 
@@ -22,25 +22,6 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 20
 
-_SETTINGS: dict[str, Any] = {
-    "silent": True,
-    "console": "off",
-    "symlink": False,
-    "reinit": "create_new",
-    "ignore_globs": ("*",),  # copies of the settings and summary, which would go to a second host
-    # These would describe the process that mirrors rather than the trial, and some ask a cloud's metadata.
-    "x_disable_stats": True,
-    "x_disable_meta": True,
-    "x_disable_machine_info": True,
-    "x_save_requirements": False,
-    "program": "streamrl",
-    "disable_git": True,
-    "save_code": False,
-    "label_disable": True,
-    "sagemaker_disable": True,
-    "x_graphql_retry_max": 2,  # a deleted run's refusal is retried too; we come back later anyway
-    "stop_fn": lambda: None,  # the Stop button would otherwise interrupt the mirror of every trial
-}
 # These tie a process to one run of some other program's.
 _FOREIGN = ("WANDB_SERVICE", "WANDB_SWEEP_ID", "WANDB_LAUNCH", "WANDB_RESUME", "WANDB_RUN_ID")
 
@@ -56,7 +37,7 @@ def session() -> Iterator[wandb.Settings]:
     with TemporaryDirectory(prefix="streamrl-", ignore_cleanup_errors=True) as scratch, ExitStack() as undo:
         for number in (signal.SIGINT, signal.SIGTERM):
             undo.callback(signal.signal, number, signal.signal(number, partial(_abandon, scratch)))
-        undo.enter_context(patch.dict(os.environ))
+        undo.callback(_restore_variables, dict(os.environ))
         for name in _FOREIGN:
             os.environ.pop(name, None)
         os.environ |= dict.fromkeys(("TMPDIR", "WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), scratch)
@@ -64,8 +45,39 @@ def session() -> Iterator[wandb.Settings]:
         import wandb  # only now, as it reads some of those on import
 
         undo.callback(wandb.teardown)
-        chosen = wandb.Settings(**_SETTINGS, init_timeout=TIMEOUT_SECONDS, finish_timeout=TIMEOUT_SECONDS)
-        yield wandb.setup(chosen).settings
+        yield wandb.setup(_settings()).settings
+
+
+def _settings() -> wandb.Settings:
+    import wandb
+
+    return wandb.Settings(
+        silent=True,
+        console="off",
+        symlink=False,
+        reinit="create_new",
+        ignore_globs=("*",),  # copies of the settings and summary, which would go to a second host
+        # These would describe the process that mirrors and not the trial, and some ask a cloud's metadata.
+        x_disable_stats=True,
+        x_disable_meta=True,
+        x_disable_machine_info=True,
+        x_save_requirements=False,
+        program="streamrl",
+        disable_git=True,
+        save_code=False,
+        label_disable=True,
+        sagemaker_disable=True,
+        x_graphql_retry_max=2,  # a deleted run's refusal is retried too; we come back later anyway
+        stop_fn=lambda: None,  # the Stop button would otherwise interrupt the mirror of every trial
+        init_timeout=TIMEOUT_SECONDS,
+        finish_timeout=TIMEOUT_SECONDS,
+    )
+
+
+def _restore_variables(before: dict[str, str]) -> None:
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ |= before
 
 
 def _abandon(scratch: str, number: int, _frame: object) -> None:
@@ -86,11 +98,11 @@ def connect() -> wandb.Api:
     return wandb.Api(timeout=TIMEOUT_SECONDS)
 
 
-def start(record: TrialRecord, run_id: str, project: str, **settings: Any) -> wandb.Run:
+def start(record: TrialRecord, run_id: str, project: str, chosen: wandb.Settings) -> wandb.Run:
     import wandb
 
-    entity, name = split_project(project)
-    chosen = wandb.Settings(entity=entity, project=name, host=record.attempts[-1]["host"], **settings)
+    chosen.entity, chosen.project = split_project(project)
+    chosen.host = record.attempts[-1]["host"]
     try:
         return wandb.init(id=run_id, settings=chosen, **content.description(record))
     except Exception:
@@ -102,8 +114,8 @@ def start(record: TrialRecord, run_id: str, project: str, **settings: Any) -> wa
         raise
 
 
-def extend(run: wandb.Run, record: TrialRecord) -> None:
-    """Logs the steps that the run lacks, and then the summary, which says how far they reach."""
+def extend(run: wandb.Run, record: TrialRecord, cuts: Sequence[Cut]) -> int:
+    """Logs the steps that the run lacks, and then the summary, which says how many rows there are."""
     rows = content.history(record)
     first = 0
     for index, (step, row) in enumerate(rows.items()):
@@ -111,13 +123,14 @@ def extend(run: wandb.Run, record: TrialRecord) -> None:
             run.log(row, step=step, commit=True)
         if index == 0:
             first = run.step  # a resumed run says 0 until its first `log`, which it drops if it has that step
-    run.summary.update(content.summary(record, rows))
+    run.summary.update(content.summary(record, rows, cuts))
+    return len(rows)
 
 
 def finish(run: wandb.Run, state: str) -> None:
     if state in ("interrupted", "running"):
         run.mark_preempting()
-    run.finish(exit_code=0 if state in ("done", "diverged") else 1)
+    run.finish(exit_code=0 if state in ("done", "diverged", "pruned") else 1)
     shutil.rmtree(Path(run.dir).parent, ignore_errors=True)
 
 

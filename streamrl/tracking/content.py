@@ -5,12 +5,14 @@ import json
 import math
 import re
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
 
-from streamrl.analysis.returns import curves_and_score
-from streamrl.envs.games import REFERENCE_SCORES
+from streamrl.analysis.identity import arguments_of, protocol_of, settings_of, task_of
+from streamrl.analysis.returns import final_score
+from streamrl.analysis.scales import reference
 from streamrl.records import TrialRecord
-from streamrl.settings import OPERATIONAL
+from streamrl.records.cuts import Cut
 
 # The settings that the papers study, which a group's name spells out.
 STUDIED = ("beta0", "eps", "lr", "lam", "adam_reset", "trace_reset")
@@ -18,17 +20,17 @@ STUDIED = ("beta0", "eps", "lr", "lam", "adam_reset", "trace_reset")
 History = dict[int, dict[str, float]]  # agent step -> metrics, in the order of the steps
 
 
-class Mark(NamedTuple):
+class Progress(NamedTuple):
     """How far a trial, or a copy of it, has come."""
 
     step: int
     state: str
 
     @classmethod
-    def of(cls, record: TrialRecord) -> Mark:
+    def of(cls, record: TrialRecord) -> Progress:
         return cls(record.checkpoint_step, record.state)
 
-    def covers(self, other: Mark) -> bool:
+    def covers(self, other: Progress) -> bool:
         """Whether `other` has nothing to add. An older copy of a folder must not set a run back."""
         if self.step != other.step:
             return self.step > other.step
@@ -38,67 +40,96 @@ class Mark(NamedTuple):
 def run_id(record: TrialRecord) -> str:
     """The same in a moved or copied folder, but not for the same settings trained anew.
 
-    Two trainings may differ (another CPU, an inexact resume, a mended bug), and must not be spliced.
+    Two trainings may differ (another CPU, an inexact resume, a fixed bug), and must not be spliced.
     """
     return f"{record.id}-{_digest(record.attempts[0]['time'])}"
 
 
 def group(record: TrialRecord) -> str:
     """Names a configuration across seeds and games. It stays the same when the sweep is extended."""
-    config = {key: value for key, value in record.config.items() if key not in {"seed", "env", *OPERATIONAL}}
+    config = record.config
     studied = " ".join(f"{key}={_brief(config[key])}" for key in STUDIED if key in config)
-    return f"{_method(record)} {studied}"[:120].rstrip() + f" {_digest([config, record.protocol])}"
+    digest = _digest([settings_of(record), protocol_of(record, arguments_of(record))])
+    # With one name, W&B would average the runs of two versions of the algorithm.
+    return f"{_method(record)} {studied}"[:106].rstrip() + f" {digest} {record.algorithm[-12:]}".rstrip()
 
 
-def description(record: TrialRecord) -> dict[str, Any]:
+class Description(TypedDict):
     """The arguments of `wandb.init` that say what the run is."""
-    env = str(record.config["env"])
+
+    name: str
+    group: str
+    job_type: str
+    config: dict[str, object]
+
+
+def description(record: TrialRecord) -> Description:
+    task = task_of(record)
     about = {"trial": record.id, "variant": record.variant, "protocol": record.protocol}
+    origin = {"algorithm": record.algorithm, "versions": record.versions}
+    origin |= {"continued_from": record.continued_from[0]} if record.continued_from else {}
     return {
-        "name": f"{_method(record)} {env} seed {record.config['seed']}"[:128],
+        "name": f"{_method(record)} {task} seed {record.config['seed']}"[:128],
         "group": group(record),
-        "job_type": env[:64],
-        "config": record.config | about | {"versions": record.versions},
+        "job_type": task[:64],
+        "config": {**record.config, **about, **origin},
     }
 
 
-def curve_key(table: str, env: str) -> str:
+def curve_key(table: str, task: str) -> str:
     """A workspace's panels can't filter runs, so each game's curve has a metric of its own."""
-    return f"{table}/" + re.sub(r"[^\w-]+", "_", env)
+    return f"{table}/" + re.sub(r"[^\w-]+", "_", task.removesuffix("]"))
+
+
+def telemetry_key(column: str) -> str:
+    """W&B reads a dot, as in `grad_norm/actor.dense1`, as a path into a nested value."""
+    return "telemetry/" + column.replace(".", "_")
 
 
 def history(record: TrialRecord) -> History:
     """Committed rows only. W&B can't take a step back, and a resume replaces the rows past a checkpoint."""
-    env = str(record.config["env"])
+    task = task_of(record)
     rows: History = defaultdict(dict)
     telemetry = record.table("telemetry", committed_only=True).set_index("step")
-    keys = [curve_key("return", env) if name == "mean_return" else f"telemetry/{name}" for name in telemetry]
+    keys = [curve_key("return", task) if name == "mean_return" else telemetry_key(name) for name in telemetry]
     for step, *values in telemetry.itertuples(name=None):
         rows[step] |= {key: value for key, value in zip(keys, values, strict=True) if math.isfinite(value)}
     evaluations = record.table("evaluations", committed_only=True)
     for step, mean in evaluations.groupby("step")["return"].mean().items():
-        rows[step][curve_key("evaluation", env)] = mean
+        rows[step][curve_key("evaluation", task)] = mean
     if record.config["eval_every"] and not record.finished:
         rows.pop(record.checkpoint_step, None)  # a checkpoint may come just before that step's evaluation
     return dict(sorted(rows.items()))
 
 
-def summary(record: TrialRecord, rows: History) -> dict[str, Any]:
-    values: dict[str, Any] = Mark.of(record)._asdict() | {
+def summary(record: TrialRecord, rows: History, cuts: Sequence[Cut] = ()) -> dict[str, float | str | None]:
+    """`cuts` are those of the trial's folder."""
+    values = {
         "rows": len(rows),
         "attempts": len(record.attempts),
         "inexact_resumes": record.inexact_resumes,
-        "error": (record.error or "").partition("\n")[0],  # its traceback quotes code and paths
+        "error": record.error_summary,  # its traceback quotes code and paths
     }
-    return values | (_scores(record) if record.finished else {})
+    return Progress.of(record)._asdict() | values | _scores(record) | _pruning(record, cuts)
 
 
 def _scores(record: TrialRecord) -> dict[str, float]:
-    """`score` if there is one, and `normalised_score` if the game has reference scores."""
-    random, human = REFERENCE_SCORES.get(str(record.config["env"]), (math.nan, math.nan))
-    _, score = curves_and_score(record, random)
-    values = {"score": score, "normalised_score": (score - random) / (human - random)}
+    """`score` once it has finished, and `normalised_score` if the game has reference scores."""
+    score = final_score(record).value
+    zero, one = reference(task_of(record)) or (math.nan, math.nan)
+    values = {"score": score, "normalised_score": (score - zero) / (one - zero)}
     return {name: value for name, value in values.items() if math.isfinite(value)}
+
+
+def _pruning(record: TrialRecord, cuts: Sequence[Cut]) -> dict[str, float | None]:
+    """Where halving stopped the trial's configuration, and by how much it missed the cut."""
+    for cut in cuts if record.state == "pruned" else ():
+        for own in (standing for standing in cut.pruned if record.id in standing.ids):
+            last = cut.kept[-1].score if cut.kept else None
+            margin = None if last is None or own.score is None else last - own.score
+            return {"pruned_at": cut.step, "rung_score": own.score, "pruned_by": margin}
+    # A trial that has gone on since must not keep them.
+    return dict.fromkeys(("pruned_at", "rung_score", "pruned_by")) if record.paused_at else {}
 
 
 def _method(record: TrialRecord) -> str:

@@ -7,12 +7,15 @@ has come further is written again whole, in place of what was there.
 from collections.abc import Sequence
 from pathlib import Path
 
+import wandb
+
 from streamrl.records import TrialRecord
+from streamrl.records.cuts import Cut
 from streamrl.records.files import read_json, replacing, write_json
 from streamrl.tracking import client
-from streamrl.tracking.content import Mark, run_id
+from streamrl.tracking.content import Progress, run_id
 
-MARK = "mark.json"
+_PROGRESS = "mark.json"
 
 
 class Offline:
@@ -26,16 +29,19 @@ class Offline:
         self._project = project
         self.name = str(self._root)
 
-    def marks(self, records: Sequence[TrialRecord]) -> dict[str, Mark]:
+    def progress(self, records: Sequence[TrialRecord]) -> dict[str, Progress]:
         return {
-            stored["run"]: Mark(*stored["mark"])
+            stored["run"]: Progress(*stored["mark"])
             for record in records
-            if (stored := read_json(self._log(record).with_name(MARK)))
+            if (stored := read_json(self._log(record).with_name(_PROGRESS)))
             and stored["project"] == self._project
             and self._log(record).exists()
         }
 
-    def send(self, record: TrialRecord, live: bool) -> None:
+    def is_settling(self, record: TrialRecord) -> bool:
+        return False
+
+    def send(self, record: TrialRecord, live: bool, cuts: Sequence[Cut]) -> None:
         path = self._log(record)
         flushed: list[bytes] = []
 
@@ -43,9 +49,9 @@ class Offline:
             """Called once the log is on disk, which `finish` alone doesn't promise."""
             flushed.append((folder / path.name).read_bytes())
 
-        run = client.start(record, run_id(record), self._project, backup_sync_dir_fn=keep)
+        run = client.start(record, run_id(record), self._project, wandb.Settings(backup_sync_dir_fn=keep))
         try:
-            client.extend(run, record)
+            client.extend(run, record, cuts)
         finally:
             client.finish(run, record.state)
         (log,) = flushed
@@ -55,8 +61,8 @@ class Offline:
                 old.unlink(missing_ok=True)
         with replacing(path) as file:
             file.write(log)
-        stored = {"run": run_id(record), "project": self._project, "mark": Mark.of(record)}
-        write_json(path.with_name(MARK), stored, durable=False)
+        stored = {"run": run_id(record), "project": self._project, "mark": Progress.of(record)}
+        write_json(path.with_name(_PROGRESS), stored, durable=False)
 
     def close(self) -> None:
         """No run stays open."""

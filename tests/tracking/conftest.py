@@ -13,6 +13,7 @@ def server(monkeypatch, tmp_path):
     """Every test's client points at a stand-in, and sees none of the developer's logins or settings."""
     for name in [name for name in os.environ if name.startswith("WANDB_") or name == "NETRC"]:
         monkeypatch.delenv(name)
+    monkeypatch.setattr("streamrl.tracking.online.SETTLE_SECONDS", 0)  # the stand-in counts rows at once
     with StandIn() as server:
         monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
         monkeypatch.setenv("WANDB_BASE_URL", server.url)

@@ -20,8 +20,9 @@ def begin(writer):
     attempt = {
         "time": datetime.now(UTC).isoformat(),
         "host": "node",
+        "step": writer.record.checkpoint_step,
         "exact": True,
-        "versions": {"torch": "2"},
+        "versions": {"torch": "2", "code": "0"},
     }
     writer.update(
         state="running", attempts=[*writer.record.attempts, attempt], protocol={"library": "minatar"}

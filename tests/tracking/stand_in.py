@@ -6,6 +6,7 @@ It appends whatever history arrives, where W&B would overwrite by line number, s
 import json
 import re
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -22,6 +23,7 @@ class Run:
     history: list = field(default_factory=list)
     summary: dict = field(default_factory=dict)
     state: str = "running"
+    shown_at: list = field(default_factory=list)  # when each row of the history begins to count
 
     @property
     def config(self):
@@ -32,6 +34,7 @@ class Run:
         return [row["_step"] for row in self.history]
 
     def node(self):
+        counted = self.history[: sum(at <= time.monotonic() for at in self.shown_at)]
         return {
             "id": f"{self.entity}/{self.project}/{self.id}",
             "name": self.id,
@@ -40,8 +43,8 @@ class Run:
             "config": self.about["config"],
             "wandbConfig": json.dumps(self.config["_wandb"]),
             "summaryMetrics": json.dumps(self.summary),
-            "historyLineCount": len(self.history),
-            "historyTail": json.dumps([json.dumps(row) for row in self.history[-1:]]),
+            "historyLineCount": len(counted),
+            "historyTail": json.dumps([json.dumps(row) for row in counted[-1:]]),
             "logLineCount": 0,
             "eventsLineCount": 0,
             "eventsTail": "[]",
@@ -61,6 +64,7 @@ class StandIn(ThreadingHTTPServer):
         self.deleted = set()
         self.views = {}
         self.requests = []
+        self.lag = lambda: 0  # seconds until rows that arrive now are counted
         self.fault = lambda operation: None
         self.lock = threading.Lock()
         self.closing = threading.Event()
@@ -91,6 +95,7 @@ class StandIn(ThreadingHTTPServer):
             return 404, {"error": "run not found"}
         run, files = self.runs[key], body.get("files") or {}
         run.history += map(json.loads, files.get("wandb-history.jsonl", {}).get("content", []))
+        run.shown_at += [time.monotonic() + self.lag()] * (len(run.history) - len(run.shown_at))
         for line in files.get("wandb-summary.json", {}).get("content", []):
             run.summary = json.loads(line)
         if body.get("preempting"):

@@ -1,8 +1,9 @@
 import json
+from dataclasses import replace
 
 from streamrl.cli.main import main
-from streamrl.tracking.content import group
-from tests.tracking.helpers import train, trial
+from streamrl.tracking.content import group, history
+from tests.tracking.helpers import TELEMETRY, begin, train, trial
 
 
 def saved_panels(server):
@@ -20,12 +21,26 @@ def test_a_group_is_one_configuration_across_seeds_and_games(folder):
     assert "eps=0.123" in group(folder.trial(others[0].id))
 
 
+def test_other_arguments_have_a_curve_of_their_own_and_other_algorithms_a_group(folder):
+    for seed, given in enumerate([{}, {"env_args.sticky_actions": 0.5}]):
+        train(folder, trial(seed=seed, **given))
+    plain, sticky = folder.trials()
+    assert [*history(plain)[100]] != [*history(sticky)[100]]
+    edited = replace(plain, attempts=[plain.attempts[0] | {"versions": {"code": "1"}}])
+    assert group(plain) != group(edited)
+
+
 def test_every_panel_shows_something_that_the_mirror_sends(server, folder, capsys):
     for env in ("minatar/breakout", "atari/pong"):
         for eps in (1e-4, 1e-2):
             train(folder, trial(env=env, eps=eps))
     train(folder, trial(agent="stream_q", kappa=2))
-    train(folder, trial(agent="stream_q", kappa=3))
+    with folder.writer(trial(agent="stream_q", kappa=3)) as writer:
+        begin(writer)
+        writer.append("episodes", [(1000, 1.0, 1000)])
+        columns = (*TELEMETRY, "sharpness", "grad_norm/actor.dense1")
+        writer.append("telemetry", [(1000, 9.0, 1, 1.0, 2.0, 3.0, 4.0)], columns)
+        writer.commit(state="done", step=1000)
     assert main(["sync", str(folder.path), "--wandb", "study"]) == 0
     assert main(["dashboard", str(folder.path)]) == 0
     assert "/lab/study?nw=" in capsys.readouterr().out
@@ -33,7 +48,9 @@ def test_every_panel_shows_something_that_the_mirror_sends(server, folder, capsy
     sections = saved_panels(server)
     logged = {key for run in server.runs.values() for row in run.history for key in row}
     assert [panel["chartTitle"] for panel in sections["Training return"]] == ["Pong", "Breakout"]
-    for panel in sections["Training return"] + sections["Telemetry"]:
+    assert [panel["chartTitle"] for panel in sections["Norms by layer"]] == ["grad_norm/actor.dense1"]
+    assert "sharpness" in [panel["chartTitle"] for panel in sections["Telemetry"]]
+    for panel in sections["Training return"] + sections["Telemetry"] + sections["Norms by layer"]:
         assert {panel["xAxis"], *panel["metrics"]} <= logged
         assert (panel["groupBy"], panel["groupAgg"]) == ("group", "mean")
     assert sections["Telemetry"][0]["metrics"] == ["telemetry/grad_norm"]

@@ -48,13 +48,16 @@ def test_committed_rows_go_up_while_training_and_the_rest_at_the_end(server, fol
 
 
 def test_an_open_run_grows_and_survives_being_deleted(server, folder):
-    with folder.writer(trial()) as writer, syncing(folder.path, "study") as sync:
+    with folder.writer(trial()) as writer, syncing(folder, "study") as sync:
         begin(writer)
         for until in (200, 400, 600):
             play(writer, until, 1.0)
             checkpoint(writer)
-            sync.round(folder.trials(), live=True)
-            wait_for(lambda until=until: server.run_of(trial().id).steps == STEPS[: until // 100])
+            for _ in range(3 if until == 600 else 1):  # a run that isn't listed may only be late
+                sync.round(folder.trials(), live=True)
+            wait_for(
+                lambda until=until: [r.steps for r in list(server.runs.values())] == [STEPS[: until // 100]]
+            )
             if until == 400:
                 assert server.requests.count("RunResumeStatus") == 1
                 server.delete(server.run_of(trial().id))

@@ -7,14 +7,16 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
 
 from streamrl.cli.main import main
-from streamrl.envs.games import REFERENCE_SCORES
+from streamrl.envs.families import REFERENCE_SCORES
 from streamrl.records import RunFolder
-from streamrl.tracking import client, content, sync
+from streamrl.records.cuts import Cut, Standing, write_cut
+from streamrl.tracking import client, content, online, sync
 from tests.tracking.helpers import (
     RETURN,
     TELEMETRY,
@@ -170,6 +172,56 @@ def test_one_sync_gets_through_a_rate_limit(server, folder, monkeypatch):
     server.fault = lambda operation: 429 if next(count) > 5 and draws.random() < 0.4 else None
     assert send(folder) == 0
     assert [run.steps for run in server.runs.values()] == [STEPS] * 10
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_server_whose_counts_lag_gets_each_row_once(server, folder, monkeypatch, killed):
+    monkeypatch.setattr(online, "SETTLE_SECONDS", 30)
+    draws = random.Random(0)
+    server.lag = lambda: draws.uniform(2, 4)
+    for seed in range(5):
+        train(folder, trial(seed=seed), until=400)
+    if killed:  # before it saw its rows counted
+        with sync.syncing(folder, "streamrl") as earlier:
+            earlier.round(folder.trials(), live=False)
+        train(folder, trial(seed=0))
+    assert send(folder) == 0
+    assert sorted(run.steps for run in server.runs.values()) == [STEPS[:4]] * 4 + [
+        STEPS[: 10 if killed else 4]
+    ]
+
+
+def test_following_sends_trials_as_they_go_and_ends_with_the_last(server, folder, monkeypatch):
+    monkeypatch.setattr(sync, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(sync, "IDLE_PER_SCAN", 0)
+    train(folder, trial(), until=300)
+    folder.add([trial(seed=1)])
+
+    def finish():
+        wait_for(lambda: any(run.steps == STEPS[:3] for run in list(server.runs.values())))
+        train(folder, trial())
+        train(folder, trial(seed=1))
+
+    training = threading.Thread(target=finish)
+    training.start()
+    assert send(folder, "--follow") == 0
+    training.join()
+    assert [(run.steps, run.summary["state"]) for run in server.runs.values()] == [(STEPS, "done")] * 2
+
+
+def test_a_pruned_trial_says_how_near_it_came_and_goes_on_as_the_same_run(server, folder):
+    with folder.writer(trial()) as writer:
+        begin(writer)
+        play(writer, 300, 1.0)
+        writer.commit(state="pruned", paused_at=300)
+    write_cut(folder.path, "a", Cut("m", 300, (Standing(("x",), 0.75),), (Standing((trial().id,), 0.5),)))
+    assert send(folder) == 0
+    run = server.run_of(trial().id)
+    assert (run.state, "score" in run.summary) == ("finished", False)
+    assert [run.summary[key] for key in ("state", "pruned_at", "pruned_by")] == ["pruned", 300, 0.25]
+    train(folder, trial())
+    assert send(folder) == 0
+    assert (run.steps, run.summary["score"], run.summary.get("pruned_at")) == (STEPS, 1, None)
 
 
 def test_a_run_that_was_refused_is_tried_again_by_the_same_sync(server, folder):
