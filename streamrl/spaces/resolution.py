@@ -59,6 +59,15 @@ class Resolver:
         known, given = self._prepare(given)
         done = completion(known.cls, given, known.family, known.defaults)
         is_tied_to = any(value == f"${{{key}}}" and other in done.config for other, value in given.items())
+        if (
+            key == "eval_every"
+            and int(done.config[key]) > int(done.config["steps"])
+            and not folder_of(given[key])
+        ):
+            # A file's may stand, since a trial run of a space lowers `steps` alone.
+            return BadInput(
+                f"eval_every has no effect: the run ends at step {done.config['steps']:,}, before it"
+            )
         if key in done.config or is_tied_to or given.get(key, "") == "":
             return None
         return no_effect(fields_of(known.cls)[key], done.values)

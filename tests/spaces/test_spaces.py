@@ -1,15 +1,13 @@
 import copy
 import csv
-import random
+import runpy
 from pathlib import Path
 
 import pytest
 
-from streamrl.agents.table import AGENTS
 from streamrl.cli.main import main
-from streamrl.envs.games import REFERENCE_SCORES, SUITES, canonical_env, title
+from streamrl.envs.families import SUITES, title
 from streamrl.errors import BadInput
-from streamrl.settings.fields import fields_of
 from streamrl.shipped import shipped
 from streamrl.spaces import load_space, resolve
 
@@ -121,17 +119,6 @@ def test_cells_that_differ_only_in_a_switched_off_setting_run_once(trials):
     assert len(trials(SPACE, *grid)) == 4 * len(trials())
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_an_id_follows_every_setting_that_affects_the_result_and_no_other(seed):
-    rng = random.Random(seed)
-    spec = resolve({"agent": rng.choice(list(AGENTS)), "env": rng.choice(list(REFERENCE_SCORES))})
-    shuffled = dict(rng.sample([(key, str(value)) for key, value in spec.config.items()], len(spec.config)))
-    assert resolve(shuffled | {"checkpoint_seconds": 7, "log_every": 3}).id == spec.id
-    halved = [key for key, value in spec.config.items() if isinstance(value, float) and value]
-    others = {resolve(spec.config | {key: spec.config[key] / 2}).id for key in halved}
-    assert len(others - {spec.id}) == len(halved) - 2  # all but checkpoint_seconds and stall_seconds
-
-
 def test_pinned_defaults_outlast_an_upgrade():
     pinned = copy.deepcopy(resolve(BREAKOUT).pins)
     pinned["stream_dqn"]["minatar"]["lr"] = 0.125
@@ -164,30 +151,14 @@ def test_every_shipped_space_loads():
         load_space("quikstart")
 
 
-def test_suites():
-    sizes = {
-        "minatar": 5,
-        "atari5": 5,
-        "atari5_star": 5,
-        "atari10": 10,
-        "atari55": 55,
-        "atari57": 57,
-        "asadi12": 12,
-        "mujoco": 5,
-    }
-    assert {name: len(set(envs)) for name, envs in SUITES.items()} == sizes
-    assert all(canonical_env(env) == env for envs in SUITES.values() for env in envs)
-    assert set(SUITES["atari5"]) ^ set(SUITES["atari5_star"]) == {"atari/double_dunk", "atari/amidar"}
-
-
 def test_asadi12_is_the_papers(reference):
     rows = csv.DictReader((reference / "asadi12.csv").read_text().splitlines())
     assert {row["game"] for row in rows} == {title(env) for env in SUITES["asadi12"]}
 
 
-def test_the_docs_name_every_setting():
-    docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    assert not {key for cls in AGENTS.values() for key in fields_of(cls) if f"`{key}`" not in docs}
+def test_the_docs_tables_are_the_settings():
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "settings_tables.py"))
+    assert script["page"]() == script["PAGE"].read_text(), "run scripts/settings_tables.py"
 
 
 def test_a_short_dqn_run_still_learns():

@@ -36,8 +36,11 @@ class Scripted:
                 rows.append((self.step, self.step / EPISODE_STEPS, EPISODE_STEPS))
         return rows
 
-    def evaluate(self, episodes):
+    def evaluate(self, episodes, on_frame=None):
         return [float(self.step + episode) for episode in range(episodes)]
+
+    def unfinished(self):
+        return [(0.5, self.step % EPISODE_STEPS)]
 
     def telemetry(self):
         window, self.window = self.window, 0
@@ -55,6 +58,9 @@ class Scripted:
 
     def final(self):
         return {"network": {"weight": torch.tensor(self.weight)}, "normalisers": {}}
+
+    def start_from(self, final):
+        self.weight = int(final["network"]["weight"])
 
     def close(self):
         pass

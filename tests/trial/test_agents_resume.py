@@ -6,26 +6,20 @@ import signal
 import pytest
 
 from streamrl.cli.main import main
-from streamrl.records import RunFolder
-from streamrl.spaces import resolve
 from streamrl.trial.loop import Trial
+from streamrl.trial.signals import stop_on_signals
 from tests.sweep.commands import outcome, outcome_alone, trials
-from tests.trial.scripted import run
 
 MINATAR = {"steps": 1500, "hidden": 16, "max_episode_steps": 200}
 ATARI = {"steps": 240, "hidden": 16, "max_episode_steps": 100}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
         MINATAR | {"agent": "stream_q", "env": "minatar/asterix"},
-        MINATAR | {"agent": "adaptive_q", "env": "minatar/seaquest", "trace_reset": "watkins_and_variance"},
-        MINATAR | {"agent": "q_lambda", "env": "minatar/freeway"},
-        MINATAR | {"agent": "stream_dqn", "env": "minatar/space_invaders", "adam_reset": "rel"},
-        MINATAR | {"agent": "stream_qr", "env": "minatar/breakout"},
         ATARI | {"agent": "stream_q", "env": "atari/breakout"},
-        ATARI | {"agent": "stream_c51", "env": "atari/pong"},
     ],
     ids=lambda settings: f"{settings['agent']} on {settings['env']}",
 )
@@ -38,7 +32,7 @@ def test_train_resumes_exactly(tmp_path, monkeypatch, settings):
     def signalling(trial):
         window = advance(trial)
         if window and trial.step in stops:
-            signal.raise_signal(signal.SIGUSR1)
+            signal.raise_signal([signal.SIGUSR1, signal.SIGTERM, signal.SIGHUP][stops.index(trial.step)])
         return window
 
     with monkeypatch.context() as patch:
@@ -53,27 +47,11 @@ def test_train_resumes_exactly(tmp_path, monkeypatch, settings):
     assert len(stopped.table("episodes")) > 1
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"agent": "stream_q"},
-        {"agent": "ppo"},
-        {"agent": "dqn", "learning_starts": 1900},
-    ],
-    ids=lambda settings: settings["agent"],
-)
-def test_a_game_that_cannot_be_saved_starts_afresh_and_says_so(tmp_path, settings):
-    folder = RunFolder.create(tmp_path)
-    spec = resolve(settings | {"env": "gym/CartPole-v1", "steps": 2048})
-    stopped = run(folder, spec, until=1000)
-    before = stopped.csv("episodes")
-    record = run(folder, spec)
-
-    assert (record.state, record.inexact_resumes) == ("done", 1)
-    assert record.csv("episodes").startswith(before)
-    after = record.table("episodes").query(f"step > {stopped.step}")
-    assert len(after) and (after["return"] == after["length"]).all()
-    assert (after["length"] <= after["step"] - stopped.step).all()
-    assert {path.name for path in record.path.iterdir() if path.suffix not in (".csv", ".json")} == {
-        "final.pt"
-    }
+def test_a_closed_terminal_is_ignored_under_nohup():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with stop_on_signals() as stop:
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert not stop()

@@ -1,0 +1,3 @@
+from torch.optim import SGD, AdamW
+
+__all__ = ["SGD", "AdamW"]
