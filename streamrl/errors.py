@@ -1,9 +1,7 @@
 """The error that users can fix themselves."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
-
-_NEAR = 0.75  # a slip of the fingers. `ent_coef` and `ppo_clip` share letters too, and mean other things
+from difflib import SequenceMatcher, get_close_matches
 
 
 class BadInput(ValueError):
@@ -25,6 +23,10 @@ def nearest(name: str, valid: Iterable[str]) -> str | None:
     by_word: dict[str, str] = {}
     for known in sorted(valid, key=lambda known: known.lower().rpartition("/")[0] != prefix):
         by_word.setdefault(known.lower().rpartition("/")[2], known)
-    close = get_close_matches(word, by_word, n=1, cutoff=_NEAR if len(word) > 3 else 0.66)
-    swapped = [known for known in by_word if sorted(known) == sorted(word)]
-    return next((by_word[found] for found in (*close, *swapped)), None)
+    for known in get_close_matches(word, by_word, cutoff=0.5):
+        changes = SequenceMatcher(None, word, known).get_opcodes()
+        edits = sum(max(end - start, to - at) for kind, start, end, at, to in changes if kind != "equal")
+        # A slip of the fingers, or no more. AirRaid is not Riverraid.
+        if edits <= (1 if len(word) < 8 else 2) or (edits == 2 and sorted(known) == sorted(word)):
+            return by_word[known]
+    return None

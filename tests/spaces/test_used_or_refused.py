@@ -45,7 +45,7 @@ def alone(words):
         ("agent=dqn tau=0.1", "'polyak_rate', with target_update=polyak"),
         ("agent=stream_q tau=0.1", "which stream_q lacks"),
         ("agent=stream_q env_arg.sticky_actions=0", "'env_args.sticky_actions'"),
-        ("agent=stream_q env_args.sticky=0", "unknown argument of minatar/breakout"),
+        ("agent=stream_q env_args.sticky=0", "sticky_actions"),
         ("agent=stream_q probe=gap", "probe must be FILE.py:name"),
         ("agent=stream_q start_from=nowhere", "Give a finished trial's DIR/trials/ID"),
         ("agent=stream_dqn beta0=${beta2} beta2=${beta0}", "from each other"),
