@@ -68,10 +68,13 @@ def _run_missing(request: Request, address: str | None, agenda: Agenda, stop: St
     from streamrl.sweep.connection import connected, live_nodes
     from streamrl.sweep.queue import Queue
     from streamrl.sweep.resources import Packing, Resources
+    from streamrl.trial.longer import notices
 
     Claims(agenda.folder.path).check_folder()
     records = [agenda.records[trial_id] for trial_id in agenda.own]
-    say_version_changes(records)
+    say_version_changes(agenda.folder.trials())
+    for notice in notices(agenda.folder, list(agenda.own.values())):
+        say(notice)
     if held := sum(record.state == "running" for record in records):
         say(f"Another command is running {trials_in_words(held)}, or has just lost them.")
     with connected(address) as temp:

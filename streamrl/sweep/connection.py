@@ -18,15 +18,10 @@ from streamrl.sweep.resources import Resources
 NODE_LABEL = "ray.io/node-id"
 
 
-def in_ray_job() -> bool:
-    """Whether `ray job submit` started this process."""
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-
-
 @contextmanager
 def connected(address: str | None = None) -> Iterator[Path]:
     """Ray is up within the block, which gets a private temporary folder. Enter it before importing Ray."""
-    if address is None and in_ray_job():
+    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:  # inside `ray job submit`
         address = "auto"
     with ExitStack() as stack:
         stack.enter_context(_variables(QUIET | ONE_THREAD | FEW_HEAPS | DRIVER))

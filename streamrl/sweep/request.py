@@ -73,7 +73,6 @@ class Request:
             from streamrl.tracking.mirror import check_project
 
             check_project(self.wandb)
-        _refuse_rays_folder(self.out)
         folder = RunFolder.preview(self.out)
         user_code.search(folder.code)
         space = load_space(self.space, self.overrides)
@@ -81,14 +80,6 @@ class Request:
         _refuse_unwritable(folder, specs)
         preflight([spec.config for spec in specs])
         return space, specs
-
-
-def _refuse_rays_folder(out: Path) -> None:
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in out.parts:
-        raise BadInput(
-            f"--out is {out}, in Ray's copy of the working directory, which Ray deletes. "
-            'Give an absolute path that every node sees, such as --out "$PWD/runs/NAME".'
-        )
 
 
 def _refuse_unwritable(folder: RunFolder, specs: list[TrialSpec]) -> None:

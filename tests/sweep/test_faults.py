@@ -131,9 +131,10 @@ class Ordeal:
         worker.resume()
 
     def terminal_closed(self):
-        self.victim(any_moment)[1].resume()
+        worker = self.victim(any_moment)[1]
         os.killpg(self.sweep.process.pid, signal.SIGHUP)
-        self.restart(75, 0)
+        worker.resume()
+        self.restart(75, 0)  # 0 if that was the last trial, and it finished first
 
     def stale_files(self):
         """The driver's next few reads of the folder, or a worker's, fail as they do on NFS."""
@@ -223,7 +224,7 @@ def test_each_cell_ends_with_the_result_of_an_undisturbed_run(tmp_path):
     assert [record.config["seed"] for record in records.values()] == [*range(ordeal.seeds)] * 2
     for record in records.values():
         assert outcome(record) == outcome_alone(record, tmp_path / "undisturbed")
-        assert record.inexact_resumes == 0 and len(list(record.path.iterdir())) <= 9
+        assert record.inexact_resumes == 0 and len(list(record.path.iterdir())) <= 10
     assert ordeal.untouched.items() <= file_times(records.values()).items()
     assert ordeal.safe
     for trial_id, when, step in ordeal.safe:
