@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 
 from streamrl.errors import BadInput, unknown
 from streamrl.records import tables
@@ -17,6 +17,20 @@ SETTINGS, RECORD = "settings.json", "trial.json"
 MEND = "Run its `train` or `sweep` command again to repair it."
 
 type Cause = Literal["error", "crash", "memory", "hang", "killed"]
+
+
+class Attempt(TypedDict):
+    """A start or a resume."""
+
+    time: str
+    host: str
+    cpu: str
+    step: int
+    exact: bool
+    versions: dict[str, str]
+    job: NotRequired[str | None]
+    device: NotRequired[str]
+    threads: NotRequired[int]
 
 
 @dataclass(frozen=True)
@@ -36,9 +50,8 @@ class TrialRecord:
     paused_at: int = 0  # the last rung of halving that it stopped at
     random_return: float | None = None  # of a random policy, measured when the trial diverged
     continued_from: list[str | int] | None = None  # the id and step of the shorter trial that it carries on
-    protocol: dict[str, Any] = field(default_factory=dict)
-    # One per start or resume: time, host, cpu, step, exact and versions.
-    attempts: list[dict[str, Any]] = field(default_factory=list)
+    protocol: Config = field(default_factory=dict)
+    attempts: list[Attempt] = field(default_factory=list)
     # The size in bytes of each table at `checkpoint_step`.
     committed: dict[str, int] = field(default_factory=dict)
 
@@ -90,7 +103,7 @@ class TrialRecord:
         """With `committed_only`, just the rows that a checkpoint covers, which no resume will replace."""
         return tables.to_frame(name, self.csv(name, committed_only))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in _STORED}
 
 

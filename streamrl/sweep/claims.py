@@ -42,14 +42,13 @@ class Claims:
         for trial_id in list(self._own):
             self.release(trial_id)
 
-    def survey(self) -> dict[str, Beat]:
-        """The trials that any command has, with the last beat of the worker, or else of the driver."""
-        beats = last_beats(self._claims) | last_beats(self._locks)
-        self._first_seen = {
-            trial_id: self._first_seen.get(trial_id, beat) for trial_id, beat in beats.items()
-        }
-        self._alive = {i for i, beat in beats.items() if beat.certain or beat != self._first_seen[i]}
-        return beats
+    def survey(self) -> dict[str, Beat | None]:
+        """The trials that any command has, each with its worker's last beat if it has a worker yet."""
+        claims, locks = last_beats(self._claims), last_beats(self._locks)
+        beats = claims | {i: max(beat, claims.get(i, beat)) for i, beat in locks.items()}
+        self._first_seen = {i: self._first_seen.get(i, beat) for i, beat in beats.items()}
+        self._alive = {i for i, beat in beats.items() if beat.certain or beat > self._first_seen[i]}
+        return dict.fromkeys(claims) | locks
 
     def is_alive(self, trial_id: str) -> bool:
         """Whether its holder has been seen alive. A lease outlasts a job that was killed on another node."""

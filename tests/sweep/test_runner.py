@@ -235,7 +235,9 @@ def test_ray_spreads_the_queues_jobs_over_gpus_and_a_stop_waits_for_no_cores(tmp
     script = """
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from streamrl.sweep.resources import Resources
 from streamrl.sweep import allocation, node
 from streamrl.sweep.connection import connected, live_nodes
 
@@ -261,6 +263,11 @@ with connected() as temp:
     card = ray.remote(num_cpus=0, num_gpus=0.01)(lambda: ray.get_gpu_ids()[0])
     cards = [ray.get(card.options(scheduling_strategy=Within(g)).remote(), timeout=300) for g in groups]
     print(sorted(Counter(cards).values()))
+
+    for avoid, is_placed in (({"0" * 56, "1" * 56}, True), ({"0" * 56, *live_nodes()}, False)):
+        job = replace(jobs[0], request=Resources(cores=1), node=None, avoid=frozenset(avoid))
+        group = Trainable.default_resource_request({"job": job}).to_placement_group()
+        assert group.wait(300 if is_placed else 1) == is_placed
 
     queue = queue_of("stopped", 1)  # those groups still hold every GPU
     runner.run(supervisor := Supervisor(queue, stop=lambda: bool(queue.active)), temp)
