@@ -7,6 +7,7 @@ from typing import NamedTuple
 from streamrl.settings.base import TrialSettings
 from streamrl.spaces import TrialSpec
 from streamrl.sweep.resources import Resources
+from streamrl.sweep.watchdog import START_SECONDS
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,9 +26,9 @@ class Job:
     def path(self) -> Path:
         return self.out / "trials" / self.spec.id
 
-    @property
-    def stall_seconds(self) -> float:
-        return float(self.spec.config.get("stall_seconds", TrialSettings.stall_seconds))
+    def stall_seconds(self, has_begun: bool) -> float:
+        seconds = float(self.spec.config.get("stall_seconds", TrialSettings.stall_seconds))
+        return max(seconds, START_SECONDS) if seconds and not has_begun else seconds
 
     def __repr__(self) -> str:
         """Tune puts it in a name."""

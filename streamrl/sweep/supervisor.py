@@ -30,6 +30,7 @@ _NODE_SECONDS = 60.0
 @dataclass
 class _Attempt:
     step: int
+    earlier: int  # attempts
     offered: float = field(default_factory=time.monotonic)
     worker: Worker | None = None
     beat: Beat | None = None
@@ -66,7 +67,8 @@ class Supervisor:
             if time.monotonic() - self._polled > POLL_SECONDS:
                 self._poll()
             if job := None if self.stopping else self.queue.take():
-                self._attempts[job.spec.id] = _Attempt(self.queue.agenda.records[job.spec.id].step)
+                record = self.queue.agenda.records[job.spec.id]
+                self._attempts[job.spec.id] = _Attempt(record.step, len(record.attempts))
         return job
 
     def is_over(self) -> bool:
@@ -162,15 +164,16 @@ class Supervisor:
         self._show()
 
     def _follow(self, job: Job, attempt: _Attempt, beat: Beat | None, elapsed: float) -> None:
-        if (step := self.queue.agenda.records[job.spec.id].step) > attempt.step:
+        record = self.queue.agenda.records[job.spec.id]
+        if record.step > attempt.step:
             self.queue.worked(job.spec.id)
-        attempt.step = step
+        attempt.step = record.step
         # A worker's own watchdog ends most hangs, but can't hear of a stop while compiled code holds the GIL.
         attempt.silent_seconds = (
             attempt.silent_seconds + elapsed if attempt.worker and beat == attempt.beat else 0
         )
         attempt.beat = beat
-        limit = STOP_SECONDS if self.stopping else job.stall_seconds
+        limit = STOP_SECONDS if self.stopping else job.stall_seconds(len(record.attempts) > attempt.earlier)
         if (
             attempt.worker
             and limit

@@ -38,7 +38,8 @@ class Trainable(tune.Trainable):
     """Its config is a trial's settings, and `out`, the run folder that keeps its records and checkpoints.
 
     It reports each window of telemetry, with `score`: the mean return of the latest window that had an
-    episode. A trial that a scheduler stops is checkpointed, and any later Tuner or sweep carries it on.
+    episode, and at the end the report's score. A trial that a scheduler stops is checkpointed, and any later
+    Tuner or sweep carries it on.
 
     A sweep's config is a `job` instead. That reports only its start and end, so no trial waits on the driver.
     """
@@ -66,12 +67,16 @@ class Trainable(tune.Trainable):
 
     def step(self) -> Result:
         """An error ends the worker too, since one such as CUDA's can spoil a process for good."""
-        with watchdog(self._job.stall_seconds, self._step, lambda: self._recalled, self._look_around):
-            try:
-                return next(self._results)
-            except BaseException:
-                with self._stack:  # hands the error to the trial, which records it
-                    raise
+        result: Result = {}
+        while not result:  # an empty one says that the trial has begun, and is held to its own limit
+            seconds = self._job.stall_seconds(has_begun=self._trial is not None)
+            with watchdog(seconds, self._step, lambda: self._recalled, self._look_around):
+                try:
+                    result = next(self._results)
+                except BaseException:
+                    with self._stack:  # hands the error to the trial, which records it
+                        raise
+        return result
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, int]:
         if self._trial and not self._trial.finished:
@@ -107,20 +112,20 @@ class Trainable(tune.Trainable):
         node = ray.get_runtime_context().get_node_id()
         yield {"worker": Worker(node, os.getpid(), failures.oom_kills())}
         paused = False
+        self._look_around()
         with stop_on_signals() as signalled, _hearing_signals():
             try:
                 with suppress(Busy), self._stack:  # the queue waits for the other writer
-                    paused = self._train(signalled)
+                    if not self._recalled:  # as it may have been while it waited for a worker
+                        trial = self._open(RunFolder.open(self._job.out))
+                        yield {}
+                        paused = self._train(trial, signalled)
             except Exception as error:
                 raise TrialError(describe(error)) from None
         yield {"done": True, "paused": paused}
 
-    def _train(self, signalled: Callable[[], bool]) -> bool:
+    def _train(self, trial: Trial, signalled: Callable[[], bool]) -> bool:
         """Gives whether it has paused at its rung."""
-        self._look_around()
-        if self._recalled:  # while it waited for a worker
-            return False
-        trial = self._open(RunFolder.open(self._job.out))
         trim_at = time.monotonic() + 5
         while not (trial.finished or trial.paused or self._recalled or signalled()):
             trial.advance()
@@ -131,6 +136,8 @@ class Trainable(tune.Trainable):
         return trial.paused
 
     def _windows(self) -> Iterator[Result]:
+        from streamrl.analysis.returns import final_score
+
         spec, folder = self._job.spec, RunFolder.create(self._job.out)
         folder.add([spec])
         while self._trial is None:
@@ -139,6 +146,7 @@ class Trainable(tune.Trainable):
             except Busy:
                 heartbeat.beat()
                 time.sleep(1)
+        yield {}
         trial, score = self._trial, math.nan
         # What the folder already holds is reported first, so a scheduler sees the same history every time.
         windows = deque(trial.record.table("telemetry").to_dict("records"))
@@ -152,13 +160,10 @@ class Trainable(tune.Trainable):
             done = trial.finished and not windows
             state = trial.record.state if done else "running"
             score = window["mean_return"] if window["episodes"] else score
+            score = final_score(trial.record).value if done else score
             if window["step"] > self._reported or done:
                 self._reported = window["step"]
-                yield (
-                    window
-                    | {"score": math.nan if state == "diverged" else score}
-                    | {"id": spec.id, "state": state, "done": done}
-                )
+                yield window | {"score": score, "id": spec.id, "state": state, "done": done}
 
     def _step(self) -> int:
         return self._trial.step if self._trial else 0

@@ -10,6 +10,7 @@ from functools import cache
 from streamrl import heartbeat
 
 STOP_SECONDS = 30.0  # without progress, once a trial has been asked to stop
+START_SECONDS = 600.0  # the least that a trial gets to load its libraries, from a slow shared disk
 _TICK_SECONDS = 0.5
 _STDERR = 2
 
@@ -21,11 +22,11 @@ def watchdog(
     stopping: Callable[[], bool] = lambda: False,
     each_tick: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
-    """Progress is a new step, a heartbeat, an import or a pass of the compiler.
+    """Progress is a new step, a heartbeat, an import, or time spent compiling.
 
     A thread puts off faulthandler's timer, which needs no GIL, so a loop in compiled code is caught too.
     """
-    _beat_while_compiling()
+    is_compiling = _compiler_probe()
     left = threading.Event()
 
     def wind(stop: bool) -> None:
@@ -37,7 +38,7 @@ def watchdog(
         seen = None
         while not left.wait(_TICK_SECONDS):
             stop = stopping()
-            if seen != (now := (step(), heartbeat.beats(), len(sys.modules), stop)):
+            if seen != (now := (step(), heartbeat.beats(), len(sys.modules), stop)) or is_compiling():
                 seen = now
                 wind(stop)
             each_tick()
@@ -54,13 +55,17 @@ def watchdog(
 
 
 @cache
-def _beat_while_compiling() -> None:
+def _compiler_probe() -> Callable[[], bool]:
     from numba.core import event
 
-    class Beating(event.Listener):
+    class Compiling(event.Listener):
+        depth = 0
+
         def on_start(self, event: event.Event) -> None:
-            heartbeat.beat()
+            self.depth += 1
 
-        on_end = on_start
+        def on_end(self, event: event.Event) -> None:
+            self.depth -= 1
 
-    event.register("numba:run_pass", Beating())
+    event.register("numba:compiler_lock", listener := Compiling())
+    return lambda: listener.depth > 0

@@ -22,7 +22,7 @@ def evaluate():
         time.sleep(0.1)
         heartbeat.beat()
 
-watchdog._beat_while_compiling = lambda: None  # spares the import
+watchdog._compiler_probe = lambda: lambda: False  # spares the import
 watchdog.STOP_SECONDS = 0.1
 faulthandler.enable(2, all_threads=False)
 stall, stopping = float(sys.argv[2]), sys.argv[3] == "True"
