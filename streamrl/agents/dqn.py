@@ -5,16 +5,17 @@ Its Atari defaults are Table 4 of Ellis et al., "Adam on Local Time".
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from streamrl import heartbeat
 from streamrl.engine.batched import memory
 from streamrl.engine.batched.base_settings import BatchedSettings
+from streamrl.engine.batched.device import Array
 from streamrl.engine.batched.layers import Dense
 from streamrl.engine.batched.learner import DIAGNOSED_ROWS, BatchedLearner, State
 from streamrl.engine.batched.networks import Observations, torso
@@ -65,12 +66,12 @@ class DQNSettings(BatchedSettings):
 
 
 def dqn_loss(
-    q_tm1: Tensor, a_tm1: Tensor, r_t: Tensor, discount_t: Tensor, q_t: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The mean of δ²,  δ = r + γ max q⁻(s', ·) - q(s, a),  and its telemetry. `q_t` is the target's."""
-    q, target = q_tm1.gather(1, a_tm1[:, None]), (r_t + discount_t * q_t.amax(1))[:, None]
-    taken = q.detach()
-    return nn.functional.mse_loss(q, target), torch.cat([(target - taken).abs(), taken], 1).mean(0)
+    q_tm1: Tensor, a_tm1: Tensor, r_t: Tensor, terminal_t: Tensor, q_t: Tensor, gamma: float
+) -> tuple[Tensor, ...]:
+    """δ²,  δ = r + γ max q⁻(s', ·) - q(s, a),  and then its telemetry, as columns. `q_t` is the target's."""
+    q = q_tm1.gather(1, a_tm1.long())
+    delta = r_t + gamma * (1 - terminal_t) * q_t.amax(1, keepdim=True) - q
+    return delta.square(), delta.abs(), q
 
 
 class DQN(BatchedLearner[DQNSettings]):
@@ -151,23 +152,22 @@ class DQN(BatchedLearner[DQNSettings]):
         action = self._random_action(rng, chance)
         return outputs.argmax(1) if action is None else np.array([action])
 
-    def _descend(self, frames: Tensor, action: Tensor, reward: Tensor, terminated: Tensor) -> tuple[Tensor]:
-        settings, descent, shape = self.settings, self.model.descent, (-1, *self.pool.obs.shape[1:])
+    def _descend(self, frames: Array, *transition: Array) -> tuple[Array]:
+        settings, shape = self.settings, (-1, *self.pool.obs.shape[1:])
         obs, next_obs = frames[:, :-1].reshape(shape), frames[:, 1:].reshape(shape)
-        next_q, discount = self.model.target_outputs(next_obs), settings.gamma * ~terminated
-        loss, measures = dqn_loss(descent.training_outputs(obs), action, reward, discount, next_q)
-        sizes = descent.step(loss)
+        next_q = self.model.target_outputs(next_obs)
+        measures = self.model.step(partial(dqn_loss, gamma=settings.gamma), obs, *transition, next_q)
         if settings.target_update == "polyak":
             # The network stands still until the next update, so the blends of the steps between are one.
             blends = settings.train_every if settings.polyak_per == "step" else 1
             self.model.blend_target(1 - (1 - settings.polyak_rate) ** blends)
-        return (torch.cat([sizes, measures]),)
+        return (measures,)
 
-    def _recent_observations(self) -> Tensor:
+    def _recent_observations(self) -> Array:
         if not len(self.replay):
-            return torch.tensor(self.pool.obs)
+            return self.pool.obs.copy()
         frames = self.replay.sample(DIAGNOSED_ROWS, np.random.default_rng(self.step))[0]
-        return torch.from_numpy(frames[:, :-1].reshape(-1, *self.pool.obs.shape[1:]))
+        return frames[:, :-1].reshape(-1, *self.pool.obs.shape[1:])
 
     def telemetry(self) -> dict[str, float]:
         return super().telemetry() | {"explore_rate": explore_rate(self.settings, self.step)}

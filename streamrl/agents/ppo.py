@@ -4,7 +4,9 @@ Its defaults are their Tables 2 and 5 on Atari and Craftax, and CleanRL's on MuJ
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 from streamrl import heartbeat
 from streamrl.engine.batched import memory
 from streamrl.engine.batched.base_settings import BatchedSettings, uses_adam
+from streamrl.engine.batched.device import Array
 from streamrl.engine.batched.layers import Constant, Dense, SideBySide
 from streamrl.engine.batched.learner import DIAGNOSED_ROWS, BatchedLearner
 from streamrl.engine.batched.networks import Observations, orthogonal, torso
@@ -90,6 +93,9 @@ def advantages(
     return estimates
 
 
+type Distribution = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
 def categorical(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
     """The log-probability of each action, and each policy's entropy, as columns."""
     log_probs = logits.log_softmax(1)
@@ -98,35 +104,30 @@ def categorical(logits: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
 
 def gaussian(policy: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
     """The same for rows of means and then logarithms of standard deviations."""
-    mean, log_std = policy.chunk(2, dim=1)
+    mean, log_std = policy.split(action.size(1), dim=1)
     log_scale = (log_std + math.log(2 * math.pi) / 2).sum(1, keepdim=True)
     distance = ((action - mean) / log_std.exp()).square().sum(1, keepdim=True)
-    return -distance / 2 - log_scale, log_scale + action.shape[1] / 2
+    return -distance / 2 - log_scale, log_scale + action.size(1) / 2
 
 
 def ppo_loss(
-    log_prob: Tensor, entropy: Tensor, value: Tensor, rollout: Tensor, settings: PPOSettings
-) -> tuple[Tensor, Tensor]:
-    """The loss and its telemetry, from columns. `rollout` has the old log-probability and value, and then the
-    value's target and the advantage."""
+    outputs: Tensor, action: Tensor, rollout: Tensor, distribution: Distribution, settings: PPOSettings
+) -> tuple[Tensor, ...]:
+    """The loss and then its telemetry, as columns."""
+    policy, value = outputs.split(outputs.size(1) - 1, dim=1)
     old_log_prob, old_value, target, advantage = rollout.split(1, dim=1)
+    log_prob, entropy = distribution(policy, action)
     clip, log_ratio = settings.ppo_clip, log_prob - old_log_prob
     ratio = log_ratio.exp()
     held_ratio = ratio.clamp(1 - clip, 1 + clip)
-    surrogate = torch.minimum(ratio * advantage, held_ratio * advantage)  # Equation 1
-    error = value - target
-    squared_error = error * error
+    surrogate = (ratio * advantage).minimum(held_ratio * advantage)  # Equation 1
+    squared_error = (value - target).square()
     if settings.clip_value:
-        held_error = value.clamp(old_value - clip, old_value + clip) - target
-        squared_error = torch.maximum(squared_error, held_error * held_error)
-    gain = surrogate.sub(squared_error, alpha=settings.value_weight / 2).add(
-        entropy, alpha=settings.entropy_weight
-    )
-
-    with torch.no_grad():
-        kl = log_ratio.expm1() - log_ratio
-        measures = torch.cat([error.abs(), value, entropy, kl, ratio != held_ratio], 1).mean(0)
-    return -gain.mean(), measures
+        squared_error = squared_error.maximum(
+            (value.clamp(old_value - clip, old_value + clip) - target).square()
+        )
+    loss = settings.value_weight / 2 * squared_error - surrogate - settings.entropy_weight * entropy
+    return loss, (value - target).abs(), value, entropy, ratio - 1 - log_ratio, ratio.ne(held_ratio)
 
 
 class PPO(BatchedLearner[PPOSettings]):
@@ -154,10 +155,8 @@ class PPO(BatchedLearner[PPOSettings]):
             self.pool.obs, settings.normalise_observations, settings.normalise_rewards, settings.gamma
         )
         self._build_model(self._policy_outputs + 1, settings.epochs * settings.minibatches)
-        obs = torch.from_numpy(self.normalisers.observations(self.pool.obs))
-        self._obs = obs.new_zeros(
-            (settings.rollout_steps * len(obs), *obs.shape[1:]), device=self.model.device
-        )
+        obs = self.normalisers.observations(self.pool.obs)
+        self._obs = self.model.zeros((settings.rollout_steps * len(obs), *obs.shape[1:]), obs.dtype)
         self.update = self.model.on_device(self._descend)
 
     def _default_network(self, observations: Observations) -> nn.Module:
@@ -213,10 +212,9 @@ class PPO(BatchedLearner[PPOSettings]):
         reward, timed_out_value = np.zeros((2, steps, envs), np.float32)
         terminated, truncated = np.zeros((2, steps, envs), bool)
         games = []
-        for t, stored in enumerate(self._obs.split(envs)):
+        for t in range(steps):
             heartbeat.beat()
-            obs, outputs[t] = self.model.act(scaled(pool.obs, learn=True))
-            stored.copy_(obs)
+            self._obs[t * envs : (t + 1) * envs], outputs[t] = self.model.act(scaled(pool.obs, learn=True))
             chosen = self._actions(outputs[t], self.rng, evaluating=False)
             outcome = pool.step(chosen)
             action[t], terminated[t], truncated[t] = (
@@ -254,13 +252,9 @@ class PPO(BatchedLearner[PPOSettings]):
             np.isfinite(drawn), drawn, 0
         )  # so that a diverged run ends as one, and not in its game
 
-    def _descend(self, rows: Tensor, minibatch: Tensor) -> tuple[Tensor]:
-        outputs = self.model.descent.training_outputs(self._obs.index_select(0, rows))
-        policy, value = outputs.split_with_sizes((self._policy_outputs, 1), 1)
-        action, rollout = minibatch.split_with_sizes((self._action_size, 4), 1)
-        loss, measures = ppo_loss(*self._distribution(policy, action), value, rollout, self.settings)
-        return (torch.cat([self.model.descent.step(loss), measures]),)
+    def _descend(self, rows: Array, minibatch: Array) -> tuple[Array]:
+        loss = partial(ppo_loss, distribution=self._distribution, settings=self.settings)
+        return (self.model.step(loss, self._obs[rows], minibatch[:, :-4], minibatch[:, -4:]),)
 
-    def _recent_observations(self) -> Tensor:
-        rows = np.random.default_rng(self.step).permutation(len(self._obs))[:DIAGNOSED_ROWS]
-        return self._obs[torch.from_numpy(rows)]
+    def _recent_observations(self) -> Array:
+        return self._obs[np.random.default_rng(self.step).permutation(len(self._obs))[:DIAGNOSED_ROWS]]

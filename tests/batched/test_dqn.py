@@ -11,11 +11,9 @@ CARTPOLE = "agent=dqn env=gym/CartPole-v1 batch_size=4"
 
 def test_loss_equals_a_calculation_by_hand():
     q, next_q = torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.tensor([[8.0, 6.0], [5.0, 7.0]])
-    loss, measures = dqn_loss(
-        q, torch.tensor([1, 0]), torch.tensor([1.0, -1.0]), torch.tensor([0.5, 0]), next_q
-    )
-    assert float(loss) == (3**2 + 4**2) / 2
-    assert measures.tolist() == [3.5, 2.5]
+    columns = torch.tensor([[1.0, 1, 0], [0, -1, 1]]).split(1, dim=1)  # action, reward, terminal
+    found = torch.cat(dqn_loss(q, *columns, next_q, gamma=0.5), dim=1)
+    assert found.tolist() == [[9, 3, 2], [16, 4, 3]]
 
 
 def test_replay_has_no_reset_step_and_a_time_out_bootstraps(tmp_path):
@@ -24,7 +22,8 @@ def test_replay_has_no_reset_step_and_a_time_out_bootstraps(tmp_path):
     assert dqn.advance(6) == [(3, 10, 4), (5, 11, 2)]
     frames, _, reward, terminated = dqn.replay.sample(200, np.random.default_rng(0))
     found = {
-        (a, r, None if end else b) for (a, b), r, end in zip(frames[:, :, 0], reward, terminated, strict=True)
+        (a, r, None if end else b)
+        for (a, b), r, end in zip(frames[:, :, 0], *reward.T, *terminated.T, strict=True)
     }
     assert found == {(10, 1, 11), (11, 2, None), (13, 4, None), (20, 5, 21), (21, 6, 22), (30, 1, 31)}
 

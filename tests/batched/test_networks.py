@@ -50,7 +50,7 @@ def test_outputs_and_gradients_match_plain_float64_layers(batch, shape, dtype, h
     pairs = [(found, expected), *((p.grad, q.grad) for p, q in zip(network.parameters(), plain, strict=True))]
     compiled = CompiledNetwork(network, observations)
     for _ in range(2):  # a pass leaves nothing behind for the next
-        pairs.append((compiled(obs), expected))
+        pairs.append((torch.tensor(compiled(obs.numpy())), expected))
         compiled.backward(dy.numpy())
     pairs += zip(compiled.views(compiled.gradients), (q.grad for q in plain), strict=True)
     for a, b in [*pairs, (network(obs), expected)]:

@@ -41,6 +41,7 @@ class Grid(Match):
 
 class Large(Match):
     observation_space = Box(0, 255, (200, 100, 3), np.uint8)
+    def show(self, number): return np.full((200, 100, 3), 40 * number, np.uint8)
 """
 SHAPES = {"Match": (2,), "Nested": (4,), "Colour": (3, 6, 5), "Grid": (2, 4, 4)}
 

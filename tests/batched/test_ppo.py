@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -6,12 +8,13 @@ from torch.distributions import Categorical, Normal
 
 from streamrl.agents.ppo import categorical, gaussian, ppo_loss
 from streamrl.engine.batched.normalisers import Normalisers
+from streamrl.engine.batched.tape import Tape
 from tests.batched.helpers import ScriptedPool, adams_state, after_each_update, learner, settings, weights
 
 
 def with_outputs(ppo, function):
-    ppo.model.descent.outputs = function
-    ppo.model.acting = ppo.model.on_device(lambda obs: (obs, function(obs)))
+    ppo.model.descent.outputs = lambda obs: function(torch.tensor(obs)).numpy()
+    ppo.model.acting = lambda obs: (obs, ppo.model.outputs(obs))
     return ppo
 
 
@@ -121,9 +124,25 @@ def test_loss_equals_a_sum_over_samples(clip_value):
         expected += -a * (min(ratio, 1.1) if a > 0 else max(ratio, 0.9))
         expected += 0.5 * 0.5 * max(np.square(errors)) - 0.01 * float(policy.entropy())
     rollout = torch.tensor(np.c_[old[:, 1:3], old[:, 2] + old[:, 3], scaled])
-    given = (*categorical(outputs[:, :3], torch.tensor(old[:, :1])), outputs[:, 3:], rollout)
-    loss, _ = ppo_loss(*given, settings("agent=ppo env=atari/pong", clip_value=clip_value))
+    made = settings("agent=ppo env=atari/pong", clip_value=clip_value)
+    loss = ppo_loss(outputs, torch.tensor(old[:, :1]), rollout, categorical, made)[0].mean()
     assert float(loss) == pytest.approx(expected / 40)
+
+
+@pytest.mark.parametrize(("distribution", "widths"), [(categorical, (6, 1, 4)), (gaussian, (5, 2, 4))])
+def test_the_tape_gives_float64_autograds_gradient_and_measures(distribution, widths):
+    rng = np.random.default_rng(2)
+    outputs, action, rollout = (rng.normal(size=(150, width)).astype(np.float32) / 2 for width in widths)
+    action = rng.integers(5, size=(150, 1)) if distribution is categorical else action
+    rollout[:, 0] -= 1.7  # so that ratios lie on both sides of the clip, and within it
+    loss = partial(ppo_loss, distribution=distribution, settings=settings("agent=ppo env=craftax/classic"))
+    gradient, measures = Tape(loss, 150, widths)(outputs, action, rollout)
+    leaf = torch.tensor(outputs).double().requires_grad_()
+    losses, *expected = loss(leaf, torch.tensor(action).double(), torch.tensor(rollout).double())
+    losses.mean().backward()
+    np.testing.assert_allclose(gradient, leaf.grad, rtol=1e-4, atol=1e-8)
+    np.testing.assert_allclose(measures, torch.cat(expected, 1).detach().mean(0), rtol=1e-4)
+    assert 0.3 < measures[-1] < 0.9
 
 
 def test_actions_are_drawn_from_the_policy():

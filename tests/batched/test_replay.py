@@ -53,7 +53,8 @@ class Game:
 
 
 def contents(replay):
-    rows = zip(*replay.sample(0, Everything()), strict=True)
+    frames, *columns = replay.sample(0, Everything())
+    rows = zip(frames, *(column[:, 0] for column in columns), strict=True)
     return [(frames[:-1].tobytes(), a, r, not end and frames[1:].tobytes()) for frames, a, r, end in rows]
 
 

@@ -20,7 +20,7 @@ type Call = Callable[[], object]
 
 _ACTIVATIONS = {nn.ReLU: kernels.RELU, nn.Tanh: kernels.TANH}
 _COVERED = (nn.Sequential, nn.Linear, nn.Conv2d, Constant, Vectors, SideBySide, *_ACTIVATIONS)
-_PLANS = 10
+_PLANS = 16
 _kernels: dict[tuple[object, ...], Callable[..., object]] = {}
 
 
@@ -52,7 +52,8 @@ class _Values:
         self.size = height * width * channels
         self.strides = (width, 1, height * width) if self.channels_first else (width * channels, channels, 1)
         self.pitch = round_up(self.size, 32) + 16  # rows a power of two apart would share a set of the cache
-        self.values, self.gradients = buffer(self.batch * self.pitch), buffer(self.batch * self.pitch)
+        self.values = buffer(self.batch * self.pitch)
+        self.gradients = buffer(0 if self.channels_first else len(self.values))  # observations need none
 
     def rows(self, flat: np.ndarray) -> np.ndarray:
         return flat.reshape(self.batch, self.pitch)
@@ -71,8 +72,9 @@ class _Layer:
 
 @dataclass
 class _Plan:
-    inputs: _Values
-    outputs: _Values
+    inputs: np.ndarray
+    outputs: np.ndarray
+    output_gradients: np.ndarray
     forward: list[Call] = field(default_factory=list)
     backward: list[Call] = field(default_factory=list)
 
@@ -92,7 +94,7 @@ class CompiledNetwork:
         for parameter, view in zip(self.parameters, self.views(self.weights), strict=True):
             parameter.data = view.copy_(parameter.data)
         self._scratch = buffer(kernels.DEPTH * LANES)
-        self._recent: dict[int, _Plan] = {}
+        self._plans: dict[int, _Plan] = {}
 
     def views(self, flat: np.ndarray) -> Iterator[Tensor]:
         """A buffer like `weights`, as a tensor for each parameter."""
@@ -101,20 +103,18 @@ class CompiledNetwork:
             laid_out = self._part(flat, p).reshape([p.shape[axis] for axis in order])
             yield torch.from_numpy(laid_out.transpose(np.argsort(order)))
 
-    def __call__(self, obs: Tensor) -> Tensor:
-        rows = np.ascontiguousarray(obs.numpy()).reshape(obs.shape[0], -1)
-        plan = self._plans(len(rows))
-        rows = rows.view(np.uint8) if rows.dtype == bool else rows
-        inputs, outputs = plan.inputs, plan.outputs
-        bind(kernels.to_floats, inputs.rows(inputs.values), rows, self._scale, variant=rows.dtype.char)()
+    def __call__(self, obs: np.ndarray) -> np.ndarray:
+        plan = self._plans.get(len(obs)) or self._plan(len(obs))
+        rows = np.ascontiguousarray(obs).reshape(len(obs), -1)
+        bind(kernels.to_floats, plan.inputs, rows, self._scale, variant=rows.dtype.char)()
         for call in plan.forward:
             call()
-        return torch.from_numpy(outputs.rows(outputs.values)[:, : outputs.size].copy())
+        return plan.outputs.copy()
 
     def backward(self, output_gradients: np.ndarray) -> None:
-        """Fills `gradients`, for the last call with a batch of this size."""
-        plan = self._plans(len(output_gradients))
-        plan.outputs.rows(plan.outputs.gradients)[:, : plan.outputs.size] = output_gradients
+        """Fills `gradients`, for the last call."""
+        plan = self._plans[len(output_gradients)]
+        plan.output_gradients[:] = output_gradients
         for call in plan.backward:
             call()
 
@@ -136,31 +136,31 @@ class CompiledNetwork:
         n = next(n for n, other in enumerate(self.parameters) if other is parameter)
         return flat[self.ends[n] :][: self.parameters[n].numel()]
 
-    def _plans(self, batch: int) -> _Plan:
-        """Batches of time-outs come in any size, so only the latest few plans are kept."""
-        self._recent[batch] = self._recent.pop(batch, None) or self._plan(batch)
-        if len(self._recent) > _PLANS:
-            del self._recent[next(iter(self._recent))]
-        return self._recent[batch]
-
     def _plan(self, batch: int) -> _Plan:
         widths = [len(self._part(self.weights, head.module.bias)) for head in self._heads]
-        plan = _Plan(_Values(batch, self._shape, channels_first=True), _Values(batch, (1, 1, sum(widths))))
+        inputs, outputs = (
+            _Values(batch, self._shape, channels_first=True),
+            _Values(batch, (1, 1, sum(widths))),
+        )
+        ends = (outputs.rows(flat)[:, : outputs.size] for flat in (outputs.values, outputs.gradients))
+        if len(self._plans) == _PLANS:  # batches of time-outs come in any size
+            self._plans.clear()
+        plan = self._plans[batch] = _Plan(inputs.rows(inputs.values), *ends)
         first_column = {id(head): sum(widths[:n]) for n, head in enumerate(self._heads)}
-        made, cleared = {id(None): plan.inputs}, []
+        made, cleared = {id(None): inputs}, []
         for layer in self._layers:
             x, units = made[id(layer.source)], len(self._part(self.weights, layer.module.bias))
             size, stride = _window(layer.module, x)
             height, width = (
                 (side - extent) // stride + 1 for side, extent in zip(x.shape, size, strict=False)
             )
-            y = plan.outputs if id(layer) in first_column else _Values(batch, (height, width, units))
+            y = outputs if id(layer) in first_column else _Values(batch, (height, width, units))
             made[id(layer)] = y
             y_rows = y.corners(height, width, 1) + first_column.get(id(layer), 0)
             forward, backward = self._calls(layer, x, x.corners(height, width, stride), size, y, y_rows)
             plan.forward += forward
             plan.backward[:0] = backward
-            cleared += [] if y is plan.outputs else [partial(y.gradients.fill, 0)]
+            cleared += [] if y is outputs else [partial(y.gradients.fill, 0)]
         plan.backward[:0] = cleared
         return plan
 

@@ -1,20 +1,22 @@
-"""A default network under Adam, on one core. Only the loss goes through autograd."""
+"""A default network under Adam, on one core, with no call to torch."""
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from streamrl.engine.batched import kernels
 from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.compiled import CompiledNetwork, bind
-from streamrl.engine.batched.descent import MOMENTS, Descent
+from streamrl.engine.batched.descent import MOMENTS, Descent, Loss
 from streamrl.engine.batched.networks import Observations
+from streamrl.engine.batched.tape import Tape
 from streamrl.engine.fused.memory import buffer
 
 
 class CompiledDescent(Descent):
     def __init__(self, network: nn.Module, settings: BatchedSettings, observations: Observations) -> None:
         self._compiled = CompiledNetwork(network, observations)
+        self._tape: Tape | None = None
         super().__init__(network, settings, (), graphed=False)
 
     def _start(self, graphed: bool) -> None:
@@ -31,19 +33,20 @@ class CompiledDescent(Descent):
         for parameter, gradient in zip(self.parameters, compiled.views(compiled.gradients), strict=True):
             parameter.grad = gradient  # for a user's probe
 
-    def outputs(self, obs: Tensor) -> Tensor:
+    def outputs(self, obs: np.ndarray) -> np.ndarray:  # type: ignore[override]
         return self._compiled(obs)
 
-    def training_outputs(self, obs: Tensor) -> Tensor:
-        self._outputs = self._compiled(obs).requires_grad_()
-        return self._outputs
-
-    def step(self, loss: Tensor) -> Tensor:
-        self._compiled.backward(torch.autograd.grad(loss, self._outputs)[0].numpy())
-        settings, sizes = self.settings, np.empty(2 * len(self.parameters) + 1, np.float32)
+    def step(self, loss: Loss, obs: np.ndarray, *data: np.ndarray) -> np.ndarray:  # type: ignore[override]
+        """Every call must have the same loss, and the same shapes."""
+        inputs, settings = (self._compiled(obs), *data), self.settings
+        self._tape = self._tape or Tape(loss, len(obs), [columns.shape[1] for columns in inputs])
+        gradient, measures = self._tape(*inputs)
+        self._compiled.backward(gradient)
+        row = np.empty(2 * len(self.parameters) + 1 + len(measures), np.float32)
         numbers = (self.step_size, settings.beta0, settings.beta2, settings.eps, settings.max_grad_norm)
-        bind(kernels.adam, *self._arrays, tuple(map(float, numbers)), sizes)()
-        return torch.from_numpy(sizes)
+        bind(kernels.adam, *self._arrays, tuple(map(float, numbers)), row)()
+        row[-len(measures) :] = measures
+        return row
 
     def anneal(self, share: float) -> None:
         self._share = share

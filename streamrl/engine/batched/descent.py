@@ -1,6 +1,6 @@
 """A network under its optimiser, through autograd. Each step is measured as in Figure 5 of Ellis et al."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,9 @@ from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.device import copied
 from streamrl.errors import BadInput
 
-type Moments = dict[str, Tensor]
+type Loss = Callable[..., Sequence[Tensor]]
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Descent:
@@ -51,19 +53,20 @@ class Descent:
     def outputs(self, obs: Tensor) -> Tensor:
         return self.network(obs)
 
-    def training_outputs(self, obs: Tensor) -> Tensor:
-        """A user's dropout or batch normalisation is in training mode for the loss alone."""
-        if not self._modules:
-            return self.network(obs)
-        outputs = self.network.train()(obs)
-        self.network.eval()
-        return outputs
+    def step(self, loss: Loss, obs: Tensor, *data: Tensor) -> Tensor:
+        """Descends the mean of the first column that `loss(outputs, *data)` gives.
 
-    def step(self, loss: Tensor) -> Tensor:
-        """Gives each tensor's gradient norm before clipping, then its update's, and the largest update."""
+        Gives each tensor's gradient norm before clipping, then its update's, the largest update, and the
+        means of the loss's other columns.
+        """
+        if self._modules:  # a user's dropout or batch normalisation is in training mode for the loss alone
+            self.network.train()
+        losses, *measures = loss(self.network(obs), *(columns.float() for columns in data))
+        if self._modules:
+            self.network.eval()
         for parameter in self.parameters:
             parameter.grad = None
-        loss.backward()
+        losses.mean().backward()
         with torch.no_grad():
             gradients = [p.new_zeros(1) if p.grad is None else p.grad for p in self.parameters]
             grad_norms = torch.stack(torch._foreach_norm(gradients))
@@ -78,7 +81,7 @@ class Descent:
             update_norms = torch.stack(torch._foreach_norm(self._before))
             torch._foreach_abs_(self._before)
             largest = torch.stack(torch._foreach_max(self._before)).amax(0, keepdim=True)
-            return torch.cat([grad_norms, update_norms, largest])
+            return torch.cat([grad_norms, update_norms, largest, torch.cat(measures, 1).mean(0)])
 
     def objective_changed(self) -> None:
         forget(self._moments, self.settings.adam_reset)
@@ -118,9 +121,6 @@ class Descent:
         for number, moments in saved.items():
             for name, tensor in self._moments[number].items():
                 tensor.copy_(moments[name])
-
-
-MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class OwnDescent(Descent):

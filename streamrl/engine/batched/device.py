@@ -65,7 +65,12 @@ def _staged(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory() if device.type == "cuda" else tensor
 
 
-Step = Callable[..., tuple[Tensor, ...]]
+type Array = Tensor | np.ndarray  # the CPU's kernels take NumPy's, and autograd takes torch's
+type Step = Callable[..., tuple[Array, ...]]
+
+
+def on_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
 
 
 def on_device(function: Step, device: torch.device, graphed: bool) -> Step:
@@ -87,11 +92,11 @@ class Graphed:
         self._stream = torch.cuda.Stream(device)
         self._graph = torch.cuda.CUDAGraph()
         self._inputs: list[Tensor] = []
-        self._outputs: tuple[Tensor, ...] = ()
+        self._outputs: tuple[Array, ...] = ()
         self._calls = 0
         self.failure: str | None = None  # why the capture failed
 
-    def __call__(self, *arrays: np.ndarray) -> tuple[Tensor, ...]:
+    def __call__(self, *arrays: np.ndarray) -> tuple[Array, ...]:
         staged = [_staged(array, self._device) for array in arrays]
         self._inputs = self._inputs or [torch.empty_like(source, device=self._device) for source in staged]
         for fixed, source in zip(self._inputs, staged, strict=True):
@@ -121,7 +126,7 @@ class Graphed:
                 file=sys.stderr,
             )
 
-    def _launch(self) -> tuple[Tensor, ...]:
+    def _launch(self) -> tuple[Array, ...]:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")

@@ -16,7 +16,7 @@ from streamrl import heartbeat
 from streamrl.engine import diagnostics, own_optimizer
 from streamrl.engine.batched import normalisers
 from streamrl.engine.batched.base_settings import BatchedSettings
-from streamrl.engine.batched.device import Step
+from streamrl.engine.batched.device import Array, Step
 from streamrl.engine.batched.memory import refuse_unless_it_fits
 from streamrl.engine.batched.meter import Meter, MeterState
 from streamrl.engine.batched.model import Model, Weights, weights_of
@@ -115,7 +115,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
     def _actions(self, outputs: np.ndarray, rng: np.random.Generator, evaluating: bool) -> np.ndarray: ...
 
     @abstractmethod
-    def _recent_observations(self) -> Tensor:
+    def _recent_observations(self) -> Array:
         """Up to DIAGNOSED_ROWS of them, drawn without `rng`."""
 
     @abstractmethod
@@ -136,7 +136,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
         layers = diagnostics.layer_names(self.networks)
         self.networks |= {"target": self.model.target} if self.model.target else {}
         tensors = [layers[id(parameter)] for parameter in self.model.descent.parameters]
-        self.meter = Meter(self.measures, tensors, period_updates, self.model.device)
+        self.meter = Meter(self.measures, tensors, period_updates, self.model.zeros)
 
     @property
     def network(self) -> nn.Module:
@@ -162,7 +162,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
 
     def observations(self) -> Tensor:
         """A batch of recent ones, as the networks take them."""
-        return self._recent_observations().to(self.model.device)
+        return torch.as_tensor(self._recent_observations(), device=self.model.device)
 
     def unfinished(self) -> list[tuple[float, int]]:
         return self.pool.unfinished()

@@ -1,11 +1,13 @@
 """Telemetry of every update, by logging window and by position within the stationary period."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NotRequired, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from streamrl.engine.batched.device import Array, on_host
 
 _HELD_UPDATES = 256
 _NORMS = ("grad_norm", "update_norm")
@@ -24,14 +26,14 @@ class Meter:
     """Rows stay on the device, and come to the host in bulk, so that no update waits for a GPU."""
 
     def __init__(
-        self, names: Sequence[str], layers: Sequence[str], period_updates: int, device: torch.device
+        self, names: Sequence[str], layers: Sequence[str], period_updates: int, zeros: Callable[..., Array]
     ) -> None:
         """`names` are the agent's own measures, and `layers` has the layer of each tensor of weights."""
         distinct = list(dict.fromkeys(layers))
         self._names = (*_SIZES, *names)
         self._layer_names = [f"{norm}/{layer}" for norm in _NORMS for layer in distinct]
         self._first_tensors, self._tensors = [layers.index(layer) for layer in distinct], len(layers)
-        self._held = torch.empty(_HELD_UPDATES, 2 * len(layers) + 1 + len(names), device=device)
+        self._held = zeros((_HELD_UPDATES, 2 * len(layers) + 1 + len(names)), np.float32)
         self._held_at: list[tuple[int, int]] = []
         # Column 0 counts, and the others are sums.
         self._window, self._by_layer = np.zeros(1 + len(self._names)), np.zeros(1 + len(self._layer_names))
@@ -43,8 +45,8 @@ class Meter:
     def new_period(self) -> None:
         self._position = 0
 
-    def add(self, row: Tensor, step: int) -> None:
-        """`row` has what `Descent.step` gives, and then the agent's measures."""
+    def add(self, row: Array, step: int) -> None:
+        """`row` is what `Descent.step` gives."""
         self._held[len(self._held_at)] = row
         self._held_at.append((self._position, step))
         self._position += 1
@@ -56,7 +58,7 @@ class Meter:
         held, self._held_at = self._held_at, []
         if not held or self.diverged_at is not None:
             return
-        rows = self._held[: len(held)].cpu().numpy().astype(float)
+        rows = on_host(self._held[: len(held)]).astype(float)
         if not (finite := np.isfinite(rows).all(1)).all():
             rows, self.diverged_at = rows[: finite.argmin()], held[finite.argmin()][1]
         ones, norms = np.ones((len(rows), 1)), 2 * self._tensors

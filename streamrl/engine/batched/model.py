@@ -13,7 +13,7 @@ from streamrl.engine.batched import compiled, device
 from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.compiled_descent import CompiledDescent
 from streamrl.engine.batched.descent import Descent, OwnDescent
-from streamrl.engine.batched.device import RandomStream, Step, copied, numerics, upload
+from streamrl.engine.batched.device import Array, RandomStream, Step, copied, numerics, on_host, upload
 from streamrl.engine.batched.networks import Observations
 from streamrl.errors import BadInput
 from streamrl.seeds import GlobalRandom
@@ -29,7 +29,8 @@ def weights_of(network: nn.Module) -> Weights:
 
 class Model:
     descent: Descent
-    target_outputs: Callable[[Tensor], Tensor]
+    step: Callable[..., Array]
+    target_outputs: Callable[..., Array]
 
     def __init__(
         self,
@@ -59,6 +60,7 @@ class Model:
                 self.descent = kind(self.network, settings, followers, self._graphed)
                 runners = [torch.no_grad()(follower.__call__) for follower in followers]
         outputs = self.descent.outputs
+        self.step = self.descent.step
         self.acting = self.on_device(lambda obs: (obs, outputs(obs)))
         if runners:
             self.target_outputs = runners[0]
@@ -89,15 +91,24 @@ class Model:
 
     def on_device(self, function: Step) -> Step:
         """`function` of tensors as a function of arrays of fixed shapes, which a GPU replays as a graph."""
+        if isinstance(self.descent, CompiledDescent):
+            return function
         return device.on_device(function, self.device, self._graphed)
 
-    def act(self, obs: np.ndarray) -> tuple[Tensor, np.ndarray]:
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """Of the kind that `on_device`'s functions are given."""
+        array = np.zeros(shape, dtype)
+        return array if isinstance(self.descent, CompiledDescent) else torch.from_numpy(array).to(self.device)
+
+    def act(self, obs: np.ndarray) -> tuple[Array, np.ndarray]:
         """`obs` on the device, and its outputs. This is for the whole pool, and `outputs` for any rows."""
         uploaded, outputs = self.acting(obs)
-        return uploaded, outputs.numpy(force=True)
+        return uploaded, on_host(outputs)
 
     def outputs(self, obs: np.ndarray) -> np.ndarray:
-        return self.descent.outputs(upload(obs, self.device)).cpu().numpy()
+        if isinstance(self.descent, CompiledDescent):
+            return self.descent.outputs(obs)
+        return on_host(self.descent.outputs(upload(obs, self.device)))
 
     def frozen(self) -> Callable[[np.ndarray], np.ndarray]:
         """`outputs` of a copy of the network, as it would be evaluated now."""
@@ -106,7 +117,7 @@ class Model:
 
         @torch.no_grad()
         def outputs(obs: np.ndarray) -> np.ndarray:
-            return twin(upload(obs, self.device)).cpu().numpy()
+            return on_host(twin(upload(obs, self.device)))
 
         return outputs
 

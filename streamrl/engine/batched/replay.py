@@ -44,7 +44,7 @@ class Ring:
         return self.end - 1
 
     def __getitem__(self, numbers: np.ndarray | int) -> np.ndarray:
-        return self._rows[numbers % len(self._rows)]
+        return self._rows.take(numbers % len(self._rows), axis=0)
 
     def memory(self, start: int, end: int) -> list[memoryview]:
         """The bytes that hold rows `start` to `end`: up to the wrap, and after it."""
@@ -101,10 +101,10 @@ class Replay:
         self._drop_overwritten()
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Frames, actions, rewards and terminal flags of transitions drawn uniformly."""
+        """Frames, and columns of actions, rewards and terminal flags, of transitions drawn uniformly."""
         drawn = self._transitions[rng.integers(self._first, self._transitions.end, size)]
         return self._frames[drawn["frames"]], *(
-            drawn[name].copy() for name in ("action", "reward", "terminated")
+            drawn[name][:, None].copy() for name in ("action", "reward", "terminated")
         )
 
     def _drop_overwritten(self) -> None:
