@@ -10,7 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from streamrl.engine.fused.lanes import LANES, multiply_add
+from streamrl.engine.batched.transposition import transpose
+from streamrl.engine.fused.lanes import LANES, REGISTER, multiply_add
 from streamrl.engine.fused.memory import integers, largest, load, pointer, store, total, zeros
 
 IDENTITY, RELU, TANH = range(3)
@@ -39,7 +40,7 @@ def tiled(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
     ) -> None:
         """c[c_rows[i] + j] = max(floor, bias[j] + Σₖ a[a_rows[i] + a_columns[k]] · b[b_rows[k] + j b_along]).
 
-        With `adds`, what `c` holds takes the place of the bias.
+        With `adds`, what `c` holds takes the place of the bias. `b_along` is 1, or else `b_rows` count up.
         """
         out, left, panel = pointer(c), pointer(a), pointer(scratch)
         to, at = integers(c_rows.ctypes.data), integers(a_rows.ctypes.data)
@@ -51,13 +52,12 @@ def tiled(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
                 added, lowest = adds or k0 > 0, np.float32(floor if k0 + depth == inner else -math.inf)
                 for j in range(0, columns, width):
                     count = columns - j
-                    for k in range(depth):
-                        source, copy = pointer(b) + (b_rows[k0 + k] + j * b_along), panel + k * width
-                        if b_along == 1:
-                            store(copy, load(source, width), width)
-                        else:
-                            for lane in range(min(count, width)):
-                                copy[lane] = source[lane * b_along]
+                    source = pointer(b) + j * b_along
+                    if b_along == 1:
+                        for k in range(depth):
+                            store(panel + k * width, load(source + b_rows[k0 + k], width), width)
+                    else:
+                        _pack_transposed(panel, width, source + b_rows[k0], b_along, depth, min(count, width))
                     start, corner = load(pointer(bias) + j, width), out + j
                     for i in range(top, last + 1, 8):
                         a0, a1 = left + at[i], left + at[min(i + 1, last)]
@@ -100,6 +100,17 @@ def tiled(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
                 store(pointer(db) + j, sums, len(db) - j)
 
     return product, through_activation
+
+
+def _pack_transposed(panel: np.ndarray, width: int, b: np.ndarray, pitch: int, depth: int, count: int) -> None:
+    if depth % REGISTER == 0 and count % REGISTER == 0:
+        for j in range(0, count, REGISTER):
+            for k in range(0, depth, REGISTER):
+                transpose(panel + (k * width + j), width, b + (j * pitch + k), pitch)
+    else:
+        for j in range(count):
+            for k in range(depth):
+                panel[k * width + j] = b[j * pitch + k]
 
 
 def row_product(
