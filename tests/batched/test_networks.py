@@ -25,7 +25,7 @@ def plain_forward(parameters, obs, strides):
 @pytest.mark.parametrize(
     ("batch", "shape", "dtype", "hidden", "strides"),
     [
-        (35, (4, 84, 84), torch.uint8, 512, (4, 2, 1)),
+        (35, (4, 84, 84), torch.uint8, 48, (4, 2, 1)),
         (1, (4, 84, 84), torch.uint8, 33, (4, 2, 1)),
         (3, (3, 40, 51), torch.uint8, 33, (4, 2, 1)),
         (64, (7, 10, 10), torch.bool, 128, (1,)),

@@ -6,9 +6,10 @@ from torch import nn
 
 from streamrl.engine.batched import kernels
 from streamrl.engine.batched.base_settings import BatchedSettings
-from streamrl.engine.batched.compiled import CompiledNetwork, bind
+from streamrl.engine.batched.compiled import CompiledNetwork
 from streamrl.engine.batched.descent import MOMENTS, Descent, Loss
 from streamrl.engine.batched.networks import Observations
+from streamrl.engine.batched.passes import bind
 from streamrl.engine.batched.tape import Tape
 from streamrl.engine.fused.memory import buffer
 

@@ -83,10 +83,11 @@ def tiled(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
                                 store(target, max(sums, lowest), count)
 
     def through_activation(
-        dy: np.ndarray, y: np.ndarray, rows: np.ndarray, kind: int, db: np.ndarray
+        dy: np.ndarray, y: np.ndarray, rows: np.ndarray, kind: int, db: np.ndarray, adds: bool
     ) -> None:
         """Takes `dy` back through the activation that gave `y`, and sums its rows for the bias."""
-        db[:] = 0
+        if not adds:
+            db.fill(0)
         for top in range(0, len(rows), 64):
             for j in range(0, len(db), width):
                 sums = load(pointer(db) + j, width)
@@ -102,7 +103,9 @@ def tiled(width: int) -> tuple[Callable[..., None], Callable[..., None]]:
     return product, through_activation
 
 
-def _pack_transposed(panel: np.ndarray, width: int, b: np.ndarray, pitch: int, depth: int, count: int) -> None:
+def _pack_transposed(
+    panel: np.ndarray, width: int, b: np.ndarray, pitch: int, depth: int, count: int
+) -> None:
     if depth % REGISTER == 0 and count % REGISTER == 0:
         for j in range(0, count, REGISTER):
             for k in range(0, depth, REGISTER):

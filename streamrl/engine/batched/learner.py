@@ -158,7 +158,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
 
     @property
     def exact(self) -> bool:
-        return "games" in self.pool.state()
+        return self.pool.exact
 
     def observations(self) -> Tensor:
         """A batch of recent ones, as the networks take them."""
