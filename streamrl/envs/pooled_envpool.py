@@ -52,7 +52,7 @@ class _EnvPool(Pool):
         return other
 
     def render(self) -> np.ndarray:
-        return self._envs.render(env_ids=[0])[0]
+        return np.asarray(self._envs.render(env_ids=[0]))[0]
 
     def close(self) -> None:
         self._envs.close()

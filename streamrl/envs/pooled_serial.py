@@ -55,7 +55,7 @@ class SerialPool(Pool):
         return self._observations([self._games.members[env].reset() for env in envs.tolist()])
 
     def _play(self, actions: np.ndarray, envs: np.ndarray) -> Played:
-        games, lengths, frames, rows = self._games.members, self._lengths.tolist(), [], []
+        games, lengths, frames, rows = self._games.members, self._lengths.tolist(), [], list[float]()
         for env, action in zip(envs.tolist(), actions if actions.ndim > 1 else actions.tolist(), strict=True):
             game = games[env]
             frame, reward, over = game.step(action)

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
-type Arguments = Mapping[str, object]
+from streamrl.settings.env_args import env_args_of
 
-_PREFIX = "env_args."
+type Arguments = Mapping[str, object]
 
 
 class _Settings(Protocol):
     @property
     def env(self) -> str: ...
+
+    @property
+    def env_args(self) -> Arguments: ...
 
     @property
     def max_episode_steps(self) -> int: ...
@@ -25,13 +28,13 @@ class Task:
 
     @classmethod
     def of(cls, settings: _Settings) -> Self:
-        return cls(settings.env, dict(getattr(settings, "env_args", {})), settings.max_episode_steps)
+        return cls(settings.env, settings.env_args, settings.max_episode_steps)
 
     @classmethod
     def from_config(cls, config: Mapping[str, object]) -> Self:
         """From flat settings, in which the arguments are `env_args.KEY`."""
-        args = {key.removeprefix(_PREFIX): value for key, value in config.items() if key.startswith(_PREFIX)}
-        return cls(str(config["env"]), args, int(str(config.get("max_episode_steps", cls.max_episode_steps))))
+        longest = int(str(config.get("max_episode_steps", cls.max_episode_steps)))
+        return cls(str(config["env"]), env_args_of(config), longest)
 
     @property
     def game(self) -> str:

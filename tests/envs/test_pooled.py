@@ -20,7 +20,7 @@ def test_a_score_is_a_whole_games_raw_reward():
     assert [o.terminated[0] for o in outcomes] == [False, True, False, True, True]
     assert [o.truncated_obs.tolist() for o in outcomes] == [[], [], [[14]], [], []]
     assert [o.games for o in outcomes] == [[], [], [(0, 101, 4)], [(0, 42, 2)], [(0, 9, 1)]]
-    assert pool.actions == [0, 0, 1, 0, 0, 1, 0]
+    assert pool.taken == [0, 0, 1, 0, 0, 1, 0]
 
 
 def test_atari_scores_are_the_games_own_with_lives_clipping_and_time_outs_all_on():

@@ -98,8 +98,8 @@ class GymGame(Game):
         space = self.env.observation_space
         if isinstance(obs, np.ndarray) and obs.shape == self.shape != space.shape and len(self.shape) == 3:
             return self._layout.from_channels_first(obs).reshape(self._frame_shape)
-        if isinstance(space, spaces.Box) and np.shape(obs) != space.shape:  # type: ignore[arg-type]
-            raise BadInput(f"an observation must have shape {space.shape}, not {np.shape(obs)}")  # type: ignore[arg-type]
+        if isinstance(space, spaces.Box) and (shape := np.asarray(obs).shape) != space.shape:
+            raise BadInput(f"an observation must have shape {space.shape}, not {shape}")
         return self._frame(obs).copy()
 
     def render(self) -> np.ndarray:

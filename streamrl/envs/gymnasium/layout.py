@@ -127,7 +127,7 @@ def _image(path: Path, space: Space, any_image: bool, codes: bool) -> _Image | N
     if len(space.shape) > 2:
         return image if side >= 3 else None
     # Two axes may as well be a stack of vectors, whose numbers are seldom whole or bounded as pixels are.
-    is_picture = not isinstance(space, spaces.Box) or space.dtype.kind != "f" or _runs_from_zero(space)  # type: ignore[union-attr]
+    is_picture = not isinstance(space, spaces.Box) or space.dtype.kind != "f" or _runs_from_zero(space)
     return image if side >= 32 or (b, c) in FAMILY_BY_IMAGE or (side >= 5 and is_picture) else None
 
 

@@ -1,5 +1,6 @@
 """What a `gym/` name stands for: a registered Gymnasium environment, or a user's own."""
 
+import copy
 import importlib
 import sys
 import warnings
@@ -46,7 +47,7 @@ def creator(task: Task) -> Callable[..., object] | None:
 
 
 def make(task: Task) -> gymnasium.Env:
-    arguments: dict = dict(task.args)
+    arguments: dict = copy.deepcopy(dict(task.args))  # it may use up a list
     if mujoco := sys.modules.get("mujoco"):
         mujoco.set_mju_user_warning(_warn_of_mujoco)
     try:

@@ -113,7 +113,7 @@ def _copies(variables: Variables) -> Variables:
 
     keys = [key for key, value in variables.items() if pickled(value)]
     unpickler = pickle.Unpickler(io.BytesIO(pickled([variables[key] for key in keys]) or b""))
-    unpickler.persistent_load = constants.__getitem__  # type: ignore[method-assign,assignment]
+    unpickler.persistent_load = constants.__getitem__  # type: ignore[method-assign]
     return dict(zip(keys, unpickler.load(), strict=True))
 
 
