@@ -69,3 +69,12 @@ def read_json(path: Path) -> dict[str, Any] | None:
     except FileNotFoundError, NotADirectoryError, ValueError:
         return None
     return content if content and isinstance(content, dict) else None
+
+
+def is_gone(path: Path) -> bool:
+    """Only if the file system says so. `exists` takes any error for that, and may answer from a cache."""
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from streamrl.records import Busy, RunFolder, TrialRecord
 from streamrl.records.cuts import remove_cut, stored_cuts, write_cut, write_forecast
+from streamrl.records.files import is_gone
 from streamrl.records.record import SETTINGS
 from streamrl.settings import Config
 from streamrl.spaces import Halving, TrialSpec
@@ -77,8 +78,10 @@ class Agenda:
         fresh = {record.id: record for record in self.folder.trials(before)}
         self.records |= fresh
         for trial_id in before:
-            if trial_id not in fresh or not (fresh[trial_id].path / SETTINGS).exists():
+            if trial_id not in fresh or is_gone(fresh[trial_id].path / SETTINGS):
                 self._lost[trial_id] = "removed"
+            elif self._lost.get(trial_id) == "removed":
+                del self._lost[trial_id]
             self._facts[trial_id] = self._facts_of(trial_id)
         return self._review(
             {trial_id for trial_id, facts in before.items() if facts != self._facts[trial_id]}
@@ -91,7 +94,7 @@ class Agenda:
     def amend(self, trial_id: str, **changes: object) -> None:
         """Changes an unfinished trial's record, unless it is being written or can't be."""
         with suppress(Busy, OSError):
-            if (self.records[trial_id].path / SETTINGS).exists():
+            if not is_gone(self.records[trial_id].path / SETTINGS):
                 with self.folder.writer(self.specs[trial_id]) as writer:
                     if not writer.record.finished:
                         writer.update(**changes)

@@ -12,6 +12,7 @@ from ray import tune
 from ray.tune.experiment import Trial as TuneTrial
 
 from streamrl.sweep.environment import TUNE
+from streamrl.sweep.failures import Failure
 from streamrl.sweep.job import Job
 from streamrl.sweep.supervisor import Supervisor
 from streamrl.sweep.trainable import Result, Trainable
@@ -69,7 +70,9 @@ class _Scheduler(_Unsaved, tune.schedulers.FIFOScheduler):
         return self.CONTINUE
 
     def on_trial_complete(self, tune_controller: TuneController, trial: TuneTrial, result: Result) -> None:
-        self._supervisor.ended(trial.config["job"], paused=bool(result["paused"]))
+        unseen = result["unclaimed"] and not self._supervisor.stopping
+        failure = Failure("error", f"{result['hostname']} doesn't see the run folder at the driver's path")
+        self._supervisor.ended(trial.config["job"], failure if unseen else None, bool(result["paused"]))
 
     def on_trial_error(self, tune_controller: TuneController, trial: TuneTrial) -> None:
         text, pickled = Path(trial.error_file), trial.pickled_error_file

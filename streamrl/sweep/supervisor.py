@@ -154,12 +154,8 @@ class Supervisor:
         for trial_id, attempt in self._attempts.items():
             self._follow(queue.active[trial_id], attempt, beats.get(trial_id), elapsed)
         agenda.publish()
-        requests = queue.requests
-        if (
-            requests
-            and not queue.active
-            and not any(r.fits(n) for r in requests for n in queue.nodes.values())
-        ):
+        fitting = [r for r in queue.requests if any(map(r.fits, queue.nodes.values()))]
+        if queue.requests and not fitting and not queue.active:  # their only nodes are lost
             self._recall()
         self._show()
 
@@ -168,28 +164,20 @@ class Supervisor:
         if record.step > attempt.step:
             self.queue.worked(job.spec.id)
         attempt.step = record.step
+        if not attempt.worker or attempt.frozen:
+            return
         # A worker's own watchdog ends most hangs, but can't hear of a stop while compiled code holds the GIL.
-        attempt.silent_seconds = (
-            attempt.silent_seconds + elapsed if attempt.worker and beat == attempt.beat else 0
-        )
+        attempt.silent_seconds = attempt.silent_seconds + elapsed if beat == attempt.beat else 0
         attempt.beat = beat
         limit = STOP_SECONDS if self.stopping else job.stall_seconds(len(record.attempts) > attempt.earlier)
-        if (
-            attempt.worker
-            and limit
-            and attempt.silent_seconds > limit + 1.5 * HEARTBEAT_SECONDS
-            and not attempt.frozen
-        ):
+        if limit and attempt.silent_seconds > limit + 1.5 * HEARTBEAT_SECONDS:
             attempt.frozen = True
             _on_node(attempt.worker.node, os.kill, attempt.worker.pid, signal.SIGKILL)
 
     def _is_idle(self) -> bool:
         queue, agenda = self.queue, self.queue.agenda
-        if queue.requests:
-            return False
-        if queue.elsewhere and not (
-            self._exit_when_idle and all(map(queue.claims.is_alive, queue.elsewhere))
-        ):
+        may_leave = self._exit_when_idle and all(map(queue.claims.is_alive, queue.elsewhere))
+        if queue.requests or (queue.elsewhere and not may_leave):
             return False
         at_a_rung = any(not agenda.outcome(i) and not agenda.is_due(i) for i in agenda.own)
         patient = not self._exit_when_idle or time.monotonic() - self._busy < CUT_WAIT_SECONDS

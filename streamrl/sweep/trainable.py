@@ -21,6 +21,7 @@ from ray import tune
 from streamrl import heartbeat
 from streamrl.errors import BadInput
 from streamrl.records import Busy, RunFolder
+from streamrl.records.files import is_gone
 from streamrl.records.record import SETTINGS
 from streamrl.spaces import resolve
 from streamrl.sweep import failures, output
@@ -122,7 +123,7 @@ class Trainable(tune.Trainable):
                         paused = self._train(trial, signalled)
             except Exception as error:
                 raise TrialError(describe(error)) from None
-        yield {"done": True, "paused": paused}
+        yield {"done": True, "paused": paused, "unclaimed": self._recalled and not self._trial}
 
     def _train(self, trial: Trial, signalled: Callable[[], bool]) -> bool:
         """Gives whether it has paused at its rung."""
@@ -171,7 +172,7 @@ class Trainable(tune.Trainable):
     def _look_around(self) -> None:
         """On the watchdog's thread, so it goes on while the trial hangs."""
         if self._job.claim:
-            self._recalled |= _is_gone(self._job.claim) or _is_gone(self._job.path / SETTINGS)
+            self._recalled |= is_gone(self._job.claim) or is_gone(self._job.path / SETTINGS)
         if self._trial:
             output.trim(self._job.path)
         memory = psutil.Process().memory_info()
@@ -193,14 +194,6 @@ def _job(config: Mapping[str, object]) -> Job:
     with chdir(os.environ.get("TUNE_ORIG_WORKING_DIR", Path.cwd())):  # Tune moves workers elsewhere
         folder = RunFolder.preview(str(settings.pop("out")))
         return Job(folder.path, resolve(settings, folder.defaults), Resources())
-
-
-def _is_gone(path: Path) -> bool:
-    try:
-        path.open("rb").close()  # opening makes NFS ask its server
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return False
 
 
 def _print_error(kind: object, error: BaseException | None, trace: object) -> None:

@@ -5,12 +5,14 @@ import shutil
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from streamrl.records import RunFolder, lock
 from streamrl.sweep import supervisor
 from streamrl.sweep.failures import Failure
+from streamrl.sweep.job import Worker
 from streamrl.sweep.resources import Resources, wants_gpu
 from streamrl.sweep.supervisor import Supervisor
 from tests.sweep.drivers import GB, driver, finish, machine, record, spec, take_all
@@ -181,6 +183,7 @@ def test_the_driver_goes_on_through_errors_of_the_file_system(tmp_path, monkeypa
     for _ in range(2000):
         with monkeypatch.context() as patch:
             patch.setattr(Path, "open", unreliable)
+            patch.setattr(Path, "exists", lambda path: os.access(path, os.F_OK) and rng.random() > 0.1)
             job = watch.next_job()
         if job:
             runs[job.spec.id] += 1
@@ -189,3 +192,18 @@ def test_the_driver_goes_on_through_errors_of_the_file_system(tmp_path, monkeypa
         elif watch.is_over():
             break
     assert queue.agenda.outcomes() == {"done": 12} and set(runs.values()) == {1}
+
+
+def test_a_worker_whose_whole_process_stands_still_is_killed_as_hung(tmp_path, monkeypatch):
+    queue, now, calls = driver(tmp_path, seeds(1, stall_seconds=60)), [0.0], []
+    monkeypatch.setattr(supervisor, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(supervisor, "_on_node", lambda node, function, *rest: calls.append(function))
+    watch = watched(queue, monkeypatch)
+    watch.started(job := watch.next_job(), Worker("n0", pid=0, oom_kills=0))
+    record(job, state="running", attempts=[{"step": 0}])
+    while not calls and now[0] < 1000:
+        now[0] += 5
+        watch.next_job()
+    assert calls == [os.kill] and 60 < now[0] < 90
+    watch.failed(job, RuntimeError())
+    assert watch.next_job().spec == job.spec and RunFolder.open(tmp_path).trial(job.spec.id).cause == "hang"
