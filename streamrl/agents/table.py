@@ -1,64 +1,96 @@
-"""Which settings an agent has: a built-in one, or a user's own rule."""
+"""The agents by name, and the settings and learner of any agent, built in or a user's."""
 
-import copy
-import dataclasses
-import typing
 from collections.abc import Mapping
-from functools import cache
-from typing import Any
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from streamrl import user_code
-from streamrl.agents import streaming_settings as streaming
-from streamrl.engine.batched import settings as batched
-from streamrl.errors import BadInput, unknown
+from streamrl.envs.families import family_of
+from streamrl.errors import unknown
 from streamrl.settings.base import TrialSettings
-from streamrl.settings.fields import fields_of
+from streamrl.settings.completion import build
 
-AGENTS: dict[str, type[TrialSettings]] = {**streaming.AGENTS, **batched.AGENTS}
+if TYPE_CHECKING:
+    from streamrl.agents.streaming_learner import StreamingLearner
+    from streamrl.engine.batched.learner import BatchedLearner
+
+# Each is imported on first use, so that no command waits for an agent that it doesn't run.
+STREAMING = {
+    "stream_q": "streamrl.agents.stream_q:StreamQ",
+    "adaptive_q": "streamrl.agents.adaptive_q:AdaptiveQ",
+    "q_lambda": "streamrl.agents.q_learning:QLambda",
+    "stream_dqn": "streamrl.agents.stream_dqn:StreamDQN",
+    "stream_c51": "streamrl.agents.stream_c51:StreamC51",
+    "stream_qr": "streamrl.agents.stream_qr:StreamQR",
+    "stream_sarsa": "streamrl.agents.stream_sarsa:StreamSarsa",
+    "intentional_q": "streamrl.agents.intentional_q:IntentionalQ",
+    "qrc": "streamrl.agents.qrc:QRC",
+    "stream_ac": "streamrl.agents.stream_ac:StreamAC",
+    "intentional_ac": "streamrl.agents.intentional_ac:IntentionalAC",
+}
+BATCHED = {"ppo": "streamrl.agents.ppo:PPO", "dqn": "streamrl.agents.dqn:DQN"}
+AGENTS = STREAMING | BATCHED
 
 
-def is_batched(config: Mapping[str, Any]) -> bool:
-    return config["agent"] in batched.AGENTS
+def is_batched(config: Mapping[str, object]) -> bool:
+    return config["agent"] in BATCHED
 
 
-def settings_class(agent: str, optimizer: str | None = None) -> type[TrialSettings]:
+def agent_class(agent: str | type) -> Any:
+    if not isinstance(agent, str):
+        return agent
     if user_code.is_reference(agent):
-        return rule_settings(user_code.load(agent))
+        return user_code.load(agent)
     if agent not in AGENTS:
         raise unknown("agent", agent, AGENTS)
-    if agent in batched.AGENTS and user_code.is_reference(optimizer):
-        return batched.with_optimizer(agent, optimizer)
-    return AGENTS[agent]
+    return resolve_name(AGENTS[agent])
 
 
-@cache
-def rule_settings(rule: Any) -> type[TrialSettings]:
-    """The settings of a rule's objective, and those that the rule's class annotates."""
-    if not (isinstance(rule, type) and hasattr(rule, "objective") and hasattr(rule, "update")):
-        raise BadInput(f"{getattr(rule, '__name__', rule)} must be a streamrl.Rule with an update method")
-    if rule.objective not in streaming.OBJECTIVES:
-        raise unknown(f"objective of {rule.__name__}", rule.objective, streaming.OBJECTIVES)
-    hints, own = typing.get_type_hints(rule), []
-    for name in (name for name in dir(rule) if name not in hints and name[0] != "_"):
-        if isinstance(value := getattr(rule, name), int | float | dataclasses.Field):
-            kind = type(getattr(value, "default", value)).__name__
-            raise BadInput(f"{rule.__name__}.{name} needs its type to be a setting: `{name}: {kind} = ...`")
-    for name, hint in hints.items():
-        if name in ("objective", "traces") or typing.get_origin(hint) is typing.ClassVar:
-            continue
-        if not hasattr(rule, name):
-            raise BadInput(f"setting {name} of {rule.__name__} needs a default")
-        if name != name.lower() or name in ("beta1", "t", "delta", "total"):
-            raise BadInput(f"{rule.__name__} can't call a setting '{name}': it is reserved or not lower case")
-        own.append((name, hint, copy.copy(getattr(rule, name))))
-    made = dataclasses.make_dataclass(
-        f"{rule.__name__}Settings",
-        own,
-        bases=(streaming.OBJECTIVES[rule.objective],),
-        frozen=True,
-        kw_only=True,
-    )
-    for name, _, _ in own:
-        if fields_of(made)[name].kind not in (bool, int, float):
-            raise BadInput(f"setting {name} of {rule.__name__} must be a float, an int or a bool")
-    return made
+def settings_class(agent: str | type, optimizer: str | None = None) -> type[TrialSettings]:
+    if agent in BATCHED:
+        return agent_class(agent).settings_type(optimizer)
+    from streamrl.agents.declaring import settings_of
+
+    return settings_of(agent_class(agent), optimizer, is_built_in=agent in STREAMING)
+
+
+def continuous_agents() -> list[str]:
+    from streamrl.agents.declaring import objective_of
+
+    streaming = [name for name in STREAMING if objective_of(agent_class(name)).continuous]
+    return streaming + [name for name in BATCHED if agent_class(name).continuous]
+
+
+def make_learner(settings: TrialSettings, scratch: Path) -> StreamingLearner | BatchedLearner:
+    import torch
+
+    torch.set_num_threads(getattr(settings, "threads", 1))
+    if settings.agent in BATCHED:
+        return agent_class(settings.agent)(settings, scratch)
+    from streamrl.agents.streaming_learner import StreamingLearner
+
+    return StreamingLearner(settings)  # type: ignore[arg-type]
+
+
+def memory_bytes(config: Mapping[str, object]) -> int:
+    """What a trial holds in the host's memory. For a streaming agent, that is beyond the worker's own."""
+    cls, settings = agent_class(str(config["agent"])), typed(config)
+    if is_batched(config):
+        return cls.memory_bytes(settings)
+    from streamrl.agents.declaring import streaming_bytes
+
+    return streaming_bytes(cls, settings)
+
+
+def scratch_bytes(config: Mapping[str, object]) -> int:
+    """What a running trial keeps on disk beside its checkpoints."""
+    size = getattr(agent_class(str(config["agent"])), "scratch_bytes", None)
+    return size(typed(config)) if size else 0
+
+
+def typed(config: Mapping[str, object]) -> TrialSettings:
+    """A resolved config as its agent's dataclass."""
+    optimizer = config.get("optimizer")
+    cls = settings_class(str(config["agent"]), str(optimizer) if user_code.is_reference(optimizer) else None)
+    return build(cls, config, family_of(str(config["env"])).name)

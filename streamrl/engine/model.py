@@ -1,148 +1,118 @@
-"""A torch network whose weights lie in the kernels' memory, and its gradient through autograd."""
+"""A torch module whose weights lie in the kernels' memory, with a rule's state beside them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from streamrl.engine.fused.memory import buffer, round_up
-from streamrl.engine.fused.passes import LAYER
+from streamrl.engine.fused.memory import address, buffer, round_up
 from streamrl.engine.fused.update import BLOCK
-from streamrl.engine.networks import Shape
+from streamrl.engine.norms import layers_of
 from streamrl.errors import BadInput
 
-_FIXED = "an agent's layers can't be replaced or frozen once it is made; build them so in `network=`"
+type Shape = tuple[int, ...]
+
+FIXED = "an agent's layers can't be replaced, frozen or hooked once it is made; build them so in `network=`"
 
 
-@dataclass
-class Slot:
+@dataclass(eq=False)
+class Activations:
     """One observation, flattened, and the network's outputs there."""
 
     obs: np.ndarray
     outputs: np.ndarray
-    layers: np.ndarray = field(default_factory=lambda: np.zeros(0, LAYER))
-    blocks: np.ndarray = field(default_factory=lambda: np.zeros(0, BLOCK))  # of an update from this slot
+    blocks: np.ndarray = field(default_factory=lambda: np.zeros(0, BLOCK))  # of an update from here
+    blocks_address: int = 0
+    layers_address: int = 0
 
 
-class Model:
-    """`now` holds s and `next` holds s'. The objective leaves its gradient at the outputs in `gradient`."""
+class Model(ABC):
+    """`now` is at s and `next` at s'. A backward pass starts from `slopes`, and leaves them at zero."""
 
-    now: Slot
-    next: Slot
-    gradient: np.ndarray
+    now: Activations
+    next: Activations
+    keeps_outputs: bool  # whether an update leaves the outputs at s' under the new weights
 
-    def __init__(self, network: nn.Module, states: int) -> None:
-        self.network = network
+    def __init__(self, module: nn.Module, states: int, outputs: int) -> None:
+        self.module = module
+        self.slopes, self.next_slopes = buffer(outputs), buffer(outputs)
         self._one, self._unused = buffer(1), buffer(1)
         self._one[0] = 1
-        self._spans: dict[str, slice] = {}
+        self.layers = layers_of({"": module})
+        self._layer_of = {id(p): k for k, layer in enumerate(self.layers.values()) for p in layer}
+        self.spans: dict[str, slice] = {}
         end = 0
-        for name, parameter in network.named_parameters():
+        for name, parameter in module.named_parameters():
             if parameter.requires_grad:
-                self._spans[name] = slice(end, end + parameter.numel())
+                if parameter.dtype != torch.float32 or not parameter.is_cpu:
+                    raise BadInput(
+                        f"a streaming agent's weights must be float32 on the CPU, and {name} isn't"
+                    )
+                self.spans[name] = slice(end, end + parameter.numel())
                 end = round_up(end + parameter.numel(), 32)
         # Off a multiple of 4 KB, or each weight's state would fall in its own set of the cache.
         self.stride = round_up(end, 1024) + 336
-        self._memory = buffer((1 + states) * self.stride).reshape(1 + states, -1)
+        self.memory = buffer((1 + states) * self.stride).reshape(1 + states, -1)
         self._homes = [
-            (network.get_submodule(name.rpartition(".")[0])._parameters, name.rpartition(".")[2], span)
-            for name, span in self._spans.items()
+            (
+                module.get_submodule(name.rpartition(".")[0]),
+                name.rpartition(".")[2],
+                span,
+                address(self.memory[0, span]),
+            )
+            for name, span in self.spans.items()
         ]
-        self._addresses = [address(self._memory[0, span]) for span in self._spans.values()]
         self._children = [
-            (module._modules, dict(module._modules)) for module in network.modules() if module._modules
+            (part, children) for part in module.modules() if (children := list(part.children()))
         ]
-        self.adopt()
+        Model.adopt(self)
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [getattr(owner, name) for owner, name, _, _ in self._homes]
 
     def adopt(self) -> None:
         """Moves into our memory any parameter that is not there, such as one whose `.data` was replaced."""
-        if any(children != at_first for children, at_first in self._children):
-            raise BadInput(_FIXED)
-        for (owner, name, span), home in zip(self._homes, self._addresses, strict=True):
-            parameter: Any = owner.get(name)
+        if any(list(part.children()) != children for part, children in self._children):
+            raise BadInput(FIXED)
+        for owner, name, span, home in self._homes:
+            parameter = getattr(owner, name, None)
             if parameter is None or not parameter.requires_grad:
-                raise BadInput(_FIXED)
+                raise BadInput(FIXED)
             if parameter.data_ptr() != home:
-                ours = torch.from_numpy(self._memory[0, span]).view(parameter.shape)
+                ours = torch.from_numpy(self.memory[0, span]).view(parameter.shape)
                 parameter.data = ours.copy_(parameter.data)
 
-    def forward(self, slot: Slot) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def forward(self, at: Activations) -> None: ...
 
-    def backward(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def backward(self, at: Activations) -> None: ...
 
-    def advance(self) -> None:
-        """After an update, s' becomes s, with its outputs under the new weights."""
-        self.now, self.next = self.next, self.now
+    def backward_and_forward(self) -> None:
+        """Backward at s, and forward at s'."""
+        self.forward(self.next)
+        self.backward(self.now)
 
-    def state(self) -> dict[str, Any]:
-        optimiser = {name: torch.tensor(self._memory[1:, span]) for name, span in self._spans.items()}
-        return {"network": self.weights(), "optimiser": optimiser, "obs": torch.tensor(self.now.obs)}
+    @abstractmethod
+    def dormant_share(self, recent: np.ndarray) -> float:
+        """At the observations since the last call, or else at `recent`."""
 
-    def weights(self) -> dict[str, torch.Tensor]:
-        return {name: tensor.clone() for name, tensor in self.network.state_dict().items()}
+    @abstractmethod
+    def state(self) -> dict[str, object]:
+        """All that it holds but weights and the rule's state."""
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict(state["network"])
-        for name, span in self._spans.items():
-            self._memory[1:, span] = state["optimiser"][name].numpy()
-        self.now.obs[:] = state["obs"].numpy()
-        self.forward(self.now)
+    @abstractmethod
+    def restore(self, state: dict[str, object]) -> None: ...
 
-    def _stored_block(self, weights: int, gradient: int, size: int, completes: int = -1) -> tuple[int, ...]:
-        return weights, 1, size, address(self._one), gradient, gradient, address(self._unused), completes
+    def _stored_block(self, weights: int, size: int, gradient: int, next_gradient: int) -> tuple[int, ...]:
+        """A BLOCK's fields, up to `layer`, for a gradient that is stored whole."""
+        one = address(self._one)
+        return weights, 1, size, one, gradient, one, next_gradient, gradient, address(self._unused)
 
-
-class AutogradModel(Model):
-    def __init__(
-        self, network: nn.Module, states: int, shape: Shape, head: tuple[int, int], seed: int
-    ) -> None:
-        super().__init__(network, states)
-        self._shape, self._seed, self._updates = shape, seed, 0
-        self._gradients = [torch.from_numpy(buffer(span.stop - span.start)) for span in self._spans.values()]
-        rows = zip(self._addresses, self._gradients, strict=True)
-        blocks = np.array([self._stored_block(at, g.data_ptr(), len(g)) for at, g in rows], BLOCK)
-        size, outputs = int(np.prod(shape)), head[0] * head[1]
-        self.now, self.next = (
-            Slot(buffer(size), buffer(outputs).reshape(head), blocks=blocks) for _ in range(2)
-        )
-        self.gradient = buffer(outputs).reshape(head)
-
-    def forward(self, slot: Slot) -> None:
-        # Dropout and the like draw by the count of updates, so a resumed run and the caller are undisturbed.
-        before = torch.default_generator.get_state()
-        torch.default_generator.manual_seed(self._seed + 2 * self._updates + (slot is self.now))
-        with torch.set_grad_enabled(slot is self.now):
-            outputs = self.network(torch.tensor(slot.obs).view(1, *self._shape))
-        torch.default_generator.set_state(before)
-        if slot is self.now:
-            self._graph = outputs
-        slot.outputs[:] = outputs.detach().numpy().reshape(slot.outputs.shape)
-
-    def backward(self) -> None:
-        parameters: Any = [owner[name] for owner, name, _ in self._homes]
-        at_outputs = torch.from_numpy(self.gradient).view(1, -1)
-        found = torch.autograd.grad(self._graph, parameters, at_outputs, materialize_grads=True)
-        for stored, gradient in zip(self._gradients, found, strict=True):
-            stored.copy_(gradient.to_dense().reshape(-1))
-
-    def advance(self) -> None:
-        super().advance()
-        self._updates += 1
-        self.forward(self.now)
-
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"updates": self._updates}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._updates = state["updates"]
-        super().restore(state)
-        for name, kept in self.network.named_buffers():  # that forward pass moved any running statistics
-            kept.data.copy_(state["network"].get(name, kept))
-
-
-def address(array: np.ndarray) -> int:
-    return array.ctypes.data
+    def _set_blocks(self, at: Activations, rows: list[tuple[nn.Parameter, tuple[int, ...], int]]) -> None:
+        """Each has its parameter, its fields up to `layer`, and the LAYER that it completes."""
+        at.blocks = np.array([(*block, self._layer_of[id(p)], 0, last) for p, block, last in rows], BLOCK)
+        at.blocks["ends_layer"] = np.diff(at.blocks["layer"], append=-1) != 0
+        at.blocks_address = address(at.blocks)

@@ -11,7 +11,6 @@ from streamrl.errors import BadInput
 from streamrl.jit import kernel
 
 _EPS = 1e-8
-CHANNELS = 1  # bound for each kernel, so that the compiler can vectorise the transposition
 
 
 class Moments(TypedDict):
@@ -40,7 +39,7 @@ class ObservationNormaliser:
     def __call__(self, frame: np.ndarray, out: np.ndarray) -> None:
         """`frame` has its channels last. The float32 vector `out` gets them first, at its start."""
         if self._kernel is None:
-            self._kernel = kernel(_standardise, frame, self._memory, 0, out, CHANNELS=frame.shape[2])
+            self._kernel = kernel(_standardiser(frame.shape[2]), frame, self._memory, 0, out)
         self._count += self._enabled
         self._kernel(frame, self._memory, self._count, out)
 
@@ -61,24 +60,29 @@ class ObservationNormaliser:
             self._memory[row] = values
 
 
-def _standardise(frame: np.ndarray, memory: np.ndarray, count: int, out: np.ndarray) -> None:
-    mean, squares, x = memory[0], memory[1], memory[2]
-    pixels = frame.shape[0] * frame.shape[1]
-    flat = frame.reshape(pixels * CHANNELS)
-    for c in range(CHANNELS):
-        plane, source = x[c * pixels :], flat[c:]
-        for i in range(pixels):
-            plane[i] = source[np.uint64(i * CHANNELS)]
-    if count == 0:
-        for i in range(len(x)):
-            out[i] = x[i]
-        return
-    share, unbiased = 1 / count, 1 / max(count - 1, 1)  # the first frame is its own mean, and gives zeros
-    for i in range(len(x)):  # Welford's method
-        deviation = x[i] - mean[i]
-        mean[i] += deviation * share
-        squares[i] += deviation * (x[i] - mean[i])
-        out[i] = (x[i] - mean[i]) / math.sqrt(squares[i] * unbiased + _EPS)
+def _standardiser(channels: int) -> Callable[[np.ndarray, np.ndarray, int, np.ndarray], None]:
+    """With `channels` fixed, the compiler can vectorise the transposition."""
+
+    def standardise(frame: np.ndarray, memory: np.ndarray, count: int, out: np.ndarray) -> None:
+        mean, squares, x = memory[0], memory[1], memory[2]
+        pixels = frame.shape[0] * frame.shape[1]
+        flat = frame.reshape(pixels * channels)
+        for c in range(channels):
+            plane, source = x[c * pixels :], flat[c:]
+            for i in range(pixels):
+                plane[i] = source[np.uint64(i * channels)]
+        if count == 0:
+            for i in range(len(x)):
+                out[i] = x[i]
+            return
+        share, unbiased = 1 / count, 1 / max(count - 1, 1)  # the first frame is its own mean, and gives zeros
+        for i in range(len(x)):  # Welford's method
+            deviation = x[i] - mean[i]
+            mean[i] += deviation * share
+            squares[i] += deviation * (x[i] - mean[i])
+            out[i] = (x[i] - mean[i]) / math.sqrt(squares[i] * unbiased + _EPS)
+
+    return standardise
 
 
 class RewardScaler:

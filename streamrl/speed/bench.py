@@ -9,20 +9,23 @@ from collections.abc import Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from streamrl import user_code
-from streamrl.agents.interface import TRIAL_ONLY, make_agent
-from streamrl.envs.games import family
+from streamrl.agents.interface import TRIAL_ONLY, StreamingAgent, make_agent
+from streamrl.agents.objective import NetworkSettings
+from streamrl.agents.table import agent_class
+from streamrl.envs.families import family_of
 from streamrl.envs.normalisers import RewardScaler
-from streamrl.envs.play import Play
+from streamrl.envs.stream import Stream
+from streamrl.envs.task import Task
 from streamrl.records import RunFolder
+from streamrl.records.archive import FINAL
 from streamrl.settings import Config
 from streamrl.spaces import TrialSpec, typed
 from streamrl.speed.eager import EagerStreamQ
-from streamrl.trial.checkpoints import FINAL
 from streamrl.trial.loop import Trial
 
 
@@ -64,20 +67,30 @@ def through_sweep(specs: Sequence[TrialSpec]) -> dict[str, float]:
 
 def through_python(config: Config, seconds: float, eager: bool = False) -> float:
     """A user's own loop of `act` and `learn`, with the environment and its normalisers."""
-    settings = typed(config)
-    with closing(Play(settings, settings.seed)) as play:
-        own = {key: value for key, value in config.items() if key not in {"agent", *TRIAL_ONLY}}
-        agent: Any = make_agent(settings.agent, play.shape, play.game.num_actions, **own)
+    settings = cast(NetworkSettings, typed(config))
+    with closing(Stream(Task.of(settings), settings.seed)) as stream:
+        own = {k: value for k, value in config.items() if k.partition(".")[0] not in {"agent", *TRIAL_ONLY}}
+        size, continuous = stream.actions
+        counts = (None, (size,)) if continuous else (size, None)
+        agent = make_agent(settings.agent, stream.shape, counts[0], action_shape=counts[1], **own)
         if eager:
-            agent = EagerStreamQ(settings, family(settings.env), play.shape, play.game.num_actions)
-        obs, next_obs = np.zeros((2, *play.shape), np.float32)
+            agent = cast(
+                StreamingAgent, EagerStreamQ(settings, family_of(settings.env).name, stream.shape, size)
+            )
+        is_sarsa = getattr(agent_class(settings.agent), "objective", "") == "sarsa"
+        obs, next_obs = np.zeros((2, *stream.shape), np.float32)
         scale, steps, began = RewardScaler(settings.gamma), 0, time.process_time()
-        play.begin(obs.ravel())
+        stream.begin(obs.ravel())
+        chosen: dict[str, int] = {}
         while steps % 64 or time.process_time() - began < seconds:
-            action = agent.act(obs)
-            reward, terminated, truncated = play.step(action, obs.ravel(), next_obs.ravel())
-            agent.learn(obs, action, scale(reward, terminated or truncated), next_obs, terminated, truncated)
+            action = chosen["next_action"] if chosen else agent.act(obs)
+            reward, terminated, truncated = stream.step(action, obs.ravel(), next_obs.ravel())
+            if is_sarsa:
+                chosen = {"next_action": int(agent.act(next_obs))}
+            reward = scale(reward, terminated or truncated)
+            agent.learn(obs, action, reward, next_obs, terminated, truncated, **chosen)
             obs, next_obs, steps = next_obs, obs, steps + 1
-            if play.over:
-                play.begin(obs.ravel())
+            if stream.over:
+                stream.begin(obs.ravel())
+                chosen = {}
         return steps / (time.process_time() - began)

@@ -1,18 +1,20 @@
 """The benchmark's baseline: Stream Q as one would write it in eager PyTorch."""
 
 import random
-from typing import Any
 
 import numpy as np
 import torch
 
-from streamrl.engine.networks import Shape, make_network
+from streamrl.agents.networks import make_network
+from streamrl.agents.objective import NetworkSettings
+from streamrl.agents.stream_q import StreamQ
+from streamrl.engine.model import Shape
 
 
 class EagerStreamQ:
-    def __init__(self, settings: Any, family: str, shape: Shape, num_actions: int) -> None:
-        self._settings, self._num_actions = settings, num_actions
-        self._network = make_network(settings, family, shape, (num_actions, 1), settings.seed)
+    def __init__(self, settings: NetworkSettings, family: str, shape: Shape, num_actions: int) -> None:
+        self._settings, self._num_actions = StreamQ(), num_actions
+        self._network = make_network(settings, family, shape, num_actions, num_actions, settings.seed)
         self._weights = list(self._network.parameters())
         self._traces = [torch.zeros_like(w) for w in self._weights]
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from streamrl.agents.table import is_batched
-from streamrl.engine.batched.settings import replay_bytes
+from streamrl.agents.table import is_batched, scratch_bytes
 from streamrl.envs.families import family_of
 from streamrl.settings import Config, Value
 from streamrl.speed.probe import cost, workload
@@ -56,7 +55,7 @@ def estimate(configs: Sequence[Config], planned: Sequence[int] | None = None) ->
                 _add_time(total, config, (steps + _PLAYING * played) * seconds / 3600, costs[0].on_gpu)
                 telemetry = steps // int(config["log_every"]) * _TELEMETRY_ROW_BYTES
                 total.disk_bytes += round(final + checkpoint + steps * table + telemetry + _RECORD_BYTES)
-                replay = replay_bytes(config) if config["agent"] == "dqn" else 0
+                replay = scratch_bytes(config)
                 total.running_trial_bytes = max(total.running_trial_bytes, 2 * checkpoint + replay)
     return total
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from streamrl import user_code
-from streamrl.agents.table import is_batched
+from streamrl.agents import table
 from streamrl.seeds import GlobalRandom, Stream, derive
 from streamrl.settings import Config
 from streamrl.spaces import typed
@@ -91,18 +91,7 @@ def evaluate(
 
 
 def make_learner(config: Config, scratch: Path) -> Learner:
-    import torch
-
-    settings = typed(config)
-    if is_batched(config):
-        from streamrl.agents import batched
-
-        torch.set_num_threads(settings.threads)
-        return batched.make_learner(settings, scratch)
-    from streamrl.agents.streaming_learner import StreamingLearner
-
-    torch.set_num_threads(1)
-    return StreamingLearner(settings)
+    return cast(Learner, table.make_learner(typed(config), scratch))
 
 
 def shrunk(config: Config, **smaller: int) -> Config:

@@ -17,7 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import intrinsic, lower_builtin, lower_cast, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
 from streamrl.jit import TARGET
 
@@ -133,15 +133,63 @@ def _exp(builder: Any, x: Any) -> Any:
     coarse = 355 / 512  # so few bits of ln 2 that n times it is exact
     r = _llvm("fmuladd", builder, n, _like(x, -coarse), x)
     r = _llvm("fmuladd", builder, n, _like(x, coarse - math.log(2)), r)
-    series = _like(x, 1 / math.factorial(7))
-    for power in reversed(range(7)):
-        series = _llvm("fmuladd", builder, series, r, _like(x, 1 / math.factorial(power)))
+    series = _polynomial(builder, r, [1 / math.factorial(power) for power in range(8)])
     biased = _clip(builder, builder.fadd(n, _like(x, 127)), _like(x, 0), _like(x, 255))
     exponent = builder.fptosi(biased, ir.VectorType(INT, x.type.count))
     scale = builder.bitcast(builder.shl(exponent, _like(exponent, 23)), x.type)
     return builder.select(
         builder.fcmp_ordered("<", x, _like(x, -87)), _like(x, 0), builder.fmul(series, scale)
     )
+
+
+def _log(builder: Any, x: Any) -> Any:
+    """With x = 2^n m and m near 1:  n ln 2 + 2 atanh((m - 1) / (m + 1))."""
+    bits = builder.bitcast(x, ir.VectorType(INT, x.type.count))
+    n = builder.ashr(builder.sub(bits, _like(bits, 0x3F3504F3)), _like(bits, 23))  # those of √½
+    m = builder.bitcast(builder.sub(bits, builder.shl(n, _like(bits, 23))), x.type)
+    s = builder.fdiv(builder.fsub(m, _like(x, 1)), builder.fadd(m, _like(x, 1)))
+    series = _polynomial(builder, builder.fmul(s, s), [2 / power for power in range(1, 11, 2)])
+    whole = builder.fmul(builder.sitofp(n, x.type), _like(x, math.log(2)))
+    found = _llvm("fmuladd", builder, s, series, whole)
+    edge = builder.select(builder.fcmp_ordered("==", x, _like(x, 0)), _like(x, -math.inf), _like(x, math.nan))
+    found = builder.select(builder.fcmp_ordered(">", x, _like(x, 0)), found, edge)
+    return builder.select(builder.fcmp_ordered("==", x, _like(x, math.inf)), x, found)
+
+
+def _tanh(builder: Any, x: Any) -> Any:
+    """1 - 2 / (e^2x + 1), or its Taylor series where that would cancel."""
+    grown = _exp(builder, _clip(builder, builder.fadd(x, x), _like(x, -40), _like(x, 40)))
+    far = builder.fsub(_like(x, 1), builder.fdiv(_like(x, 2), builder.fadd(grown, _like(x, 1))))
+    series = _polynomial(builder, builder.fmul(x, x), [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
+    is_near = builder.fcmp_ordered("<", _llvm("fabs", builder, x), _like(x, 0.3))
+    return builder.select(is_near, builder.fmul(x, series), far)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    """From the constant term up."""
+    value = _like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        value = _llvm("fmuladd", builder, value, x, _like(x, coefficient))
+    return value
+
+
+@intrinsic
+def uniform(_: Any, key: Any, index: Any) -> Any:
+    """Draws in (0, 1) for the weights from `index` on. Each is a hash of the 64-bit key and its own index."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        lanes = ir.Constant(ir.VectorType(INT, LANES), list(range(LANES)))
+        x = builder.add(splat(builder, builder.trunc(values[1], INT), LANES), lanes)
+        for half in (values[0], builder.lshr(values[0], values[0].type(32))):
+            x = builder.xor(x, splat(builder, builder.trunc(half, INT), LANES))
+            for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):  # MurmurHash3's finaliser
+                x = builder.mul(builder.xor(x, builder.lshr(x, _like(x, shift))), _like(x, factor))
+        odd = builder.sitofp(
+            builder.or_(builder.lshr(x, _like(x, 8)), _like(x, 1)), ir.VectorType(FLOAT, LANES)
+        )
+        return builder.fmul(odd, _like(odd, 2.0**-24))
+
+    return signature(Lanes(LANES), types.uint64, types.int64), emit
 
 
 def _extreme(beaten: str, builder: Any, a: Any, b: Any) -> Any:
@@ -175,26 +223,18 @@ _define(2, lambda builder, a, b: builder.fadd(a, b, flags=_FUSABLE), operator.ad
 _define(2, lambda builder, a, b: builder.fsub(a, b, flags=_FUSABLE), operator.sub, operator.isub)
 _define(2, lambda builder, a, b: builder.fmul(a, b, flags=_FUSABLE), operator.mul, operator.imul)
 _define(2, _divide, operator.truediv, operator.itruediv)
-_define(2, partial(_llvm, "pow"), operator.pow, operator.ipow, np.power)
-_define(2, partial(_extreme, "<"), max, np.maximum, operator.or_)
-_define(2, partial(_extreme, ">"), min, np.minimum, operator.and_)
+_define(2, partial(_llvm, "pow"), operator.pow)
+_define(2, partial(_extreme, "<"), max)
+_define(2, partial(_extreme, ">"), min)
 _define(1, lambda builder, x: builder.fneg(x), operator.neg)
-_define(1, lambda builder, x: builder.fmul(x, x, flags=_FUSABLE), np.square)
-_define(1, partial(_llvm, "fabs"), abs, np.abs)
-_define(1, partial(_llvm, "log"), math.log, np.log)
-_define(1, partial(_llvm, "tanh"), math.tanh, np.tanh)
+_define(1, partial(_llvm, "fabs"), abs)
+_define(1, partial(_llvm, "floor"), np.floor)
+_define(1, partial(_llvm, "cos"), np.cos)
+_define(1, _log, np.log)
+_define(1, _tanh, np.tanh)
 _define(1, _sqrt, math.sqrt, np.sqrt)
-_define(1, _exp, math.exp, np.exp)
+_define(1, _exp, np.exp)
 _define(1, _sign, np.sign)
-_define(3, _clip, np.clip)
 _define(3, _where, np.where)
 for _name, _relation in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define(2, partial(_compare, _relation), getattr(operator, _name))
-
-
-@overload(np.clip, jit_options={"forceinline": True})
-def _clip_a_scalar(x: Any, low: Any, high: Any) -> Any:
-    def clip(x: Any, low: Any, high: Any) -> Any:
-        return min(max(x, low), high)
-
-    return clip if all(isinstance(operand, _SCALARS) for operand in (x, low, high)) else None

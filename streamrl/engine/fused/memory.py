@@ -32,6 +32,10 @@ def buffer(size: int) -> np.ndarray:
     return whole[start : start + size]
 
 
+def address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
@@ -53,10 +57,40 @@ def pointer(_: Any, to: Any) -> Any:
     return signature(POINTER, to), emit
 
 
+def _pointer_to(kind: Any) -> Any:
+    def cast(_: Any, address: Any) -> Any:
+        def emit(context: Any, builder: Any, called: Any, values: Any) -> Any:
+            return builder.inttoptr(values[0], context.get_value_type(called.return_type))
+
+        return signature(types.CPointer(kind), types.int64), emit
+
+    cast.__name__ = f"pointer_to_{kind}"
+    return intrinsic(cast)
+
+
+integers, doubles = _pointer_to(types.int64), _pointer_to(types.float64)
+
+
 @intrinsic
-def integers(_: Any, address: Any) -> Any:
-    called = signature(types.CPointer(types.int64), address)
-    return called, lambda _, builder, __, values: builder.inttoptr(values[0], ir.IntType(64).as_pointer())
+def record(_: Any, address: Any, dtype: Any, index: Any) -> Any:
+    """A row of the table at `address`. An address costs a call far less than an array does."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        table = builder.inttoptr(values[0], context.get_value_type(dtype.dtype))
+        return builder.gep(table, [values[2]])
+
+    return signature(dtype.dtype, types.int64, dtype, types.int64), emit
+
+
+@intrinsic
+def call_subroutine(_: Any, address: Any, a: Any, b: Any) -> Any:
+    """See `jit.subroutine`."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values[1:]])
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+
+    return signature(types.void, types.int64, types.int64, types.int64), emit
 
 
 @type_callable(operator.add)
@@ -74,7 +108,7 @@ def _mask(builder: Any, count: Any, width: int) -> Any:
     return builder.icmp_signed("<", lanes, splat(builder, builder.trunc(count, INT), width))
 
 
-def emit_load(builder: Any, at: Any, width: int, count: Any = None) -> Any:
+def _emit_load(builder: Any, at: Any, width: int, count: Any = None) -> Any:
     kind = ir.VectorType(FLOAT, width)
     at = builder.bitcast(at, kind.as_pointer())
     if count is None:
@@ -83,7 +117,7 @@ def emit_load(builder: Any, at: Any, width: int, count: Any = None) -> Any:
     return call(builder, f"llvm.masked.load.v{width}f32.p0", kind, at, INT(4), mask, ir.Constant(kind, None))
 
 
-def emit_store(builder: Any, at: Any, value: Any, count: Any) -> None:
+def _emit_store(builder: Any, at: Any, value: Any, count: Any) -> None:
     width = value.type.count
     at, mask = builder.bitcast(at, value.type.as_pointer()), _mask(builder, count, width)
     call(builder, f"llvm.masked.store.v{width}f32.p0", ir.VoidType(), value, at, INT(4), mask)
@@ -98,7 +132,7 @@ def zeros(_: Any, width: Any) -> Any:
 @_literal_intrinsic
 def load(_: Any, at: Any, width: Any) -> Any:
     size = width.literal_value
-    return signature(Lanes(size), at, width), lambda _, builder, __, values: emit_load(
+    return signature(Lanes(size), at, width), lambda _, builder, __, values: _emit_load(
         builder, values[0], size
     )
 
@@ -107,7 +141,7 @@ def load(_: Any, at: Any, width: Any) -> Any:
 def load_first(_: Any, at: Any, count: Any) -> Any:
     """Up to LANES floats, and zeros in the other lanes."""
     called = signature(Lanes(LANES), at, types.int64)
-    return called, lambda _, builder, __, values: emit_load(builder, values[0], LANES, values[1])
+    return called, lambda _, builder, __, values: _emit_load(builder, values[0], LANES, values[1])
 
 
 @intrinsic
@@ -117,7 +151,7 @@ def load_group(_: Any, at: Any, stride: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         start, step = values
         rows = [builder.gep(start, [builder.mul(step, step.type(row))]) for row in range(GROUP)]
-        return joined(builder, [emit_load(builder, row, REGISTER) for row in rows])
+        return joined(builder, [_emit_load(builder, row, REGISTER) for row in rows])
 
     return signature(Lanes(WIDE), at, types.int64), emit
 
@@ -126,7 +160,7 @@ def load_group(_: Any, at: Any, stride: Any) -> Any:
 def store(_: Any, at: Any, value: Any, count: Any) -> Any:
     """The first `count` lanes at most. A constant count that covers them all costs nothing."""
     called = signature(types.void, at, value, types.int64)
-    return called, lambda _, builder, __, values: emit_store(builder, *values)
+    return called, lambda _, builder, __, values: _emit_store(builder, *values)
 
 
 @intrinsic
@@ -170,15 +204,14 @@ def group_totals(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def on_stack(_: Any, record: Any) -> Any:
-    """A private copy of a record. No store can touch it, so what depends on it alone moves out of loops."""
+def unless(_: Any, cleared: Any, value: Any) -> Any:
+    """`value`, or zeros if `cleared` is not 0."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        copy = cgutils.alloca_once(builder, values[0].type.pointee)
-        cgutils.raw_memcpy(builder, copy, values[0], ir.IntType(64)(record.size), 1)
-        return copy
+        keep = splat(builder, builder.select(cgutils.is_true(builder, values[0]), INT(0), INT(-1)), LANES)
+        return builder.bitcast(builder.and_(builder.bitcast(values[1], keep.type), keep), values[1].type)
 
-    return signature(record, record), emit
+    return signature(value, types.int64, value), emit
 
 
 FLUSH_DENORMALS = 0x9FC0  # x86's default mode, with flush-to-zero and denormals-are-zero

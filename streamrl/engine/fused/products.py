@@ -33,13 +33,53 @@ def matrix_vector(out: Pointer, matrix: Pointer, x: Pointer, rows: int, columns:
 
 
 def vector_matrix(out: Pointer, d: Pointer, matrix: Pointer, rows: int, columns: int) -> None:
-    for j in range(0, columns, LANES):
-        store(out + j, zeros(LANES), LANES)
+    clear(out, columns)
     for i in range(rows):
         factor = d[i]
         if factor != 0:  # as it is for every action but the one taken
             for j in range(0, columns, LANES):
-                store(out + j, load(out + j, LANES) + factor * load(matrix + (i * columns + j), LANES), LANES)
+                row = load(matrix + (i * columns + j), LANES)
+                store(out + j, multiply_add(factor, row, load(out + j, LANES)), LANES)
+
+
+def both_products(
+    out: Pointer, back: Pointer, matrix: Pointer, x: Pointer, d: Pointer, rows: int, columns: int
+) -> None:
+    """`matrix_vector` and `vector_matrix`, to the same bits, in one read of the matrix."""
+    clear(back, columns)
+    for i in range(0, rows, 4):
+        i1, i2, i3 = min(i + 1, rows - 1), min(i + 2, rows - 1), min(i + 3, rows - 1)
+        r0, r1, r2, r3 = (
+            matrix + i * columns,
+            matrix + i1 * columns,
+            matrix + i2 * columns,
+            matrix + i3 * columns,
+        )
+        d0, d1, d2, d3 = d[i], d[i + 1], d[i + 2], d[i + 3]
+        s0 = s1 = s2 = s3 = zeros(LANES)
+        for j in range(0, columns, LANES):
+            inputs, sums = load(x + j, LANES), load(back + j, LANES)
+            w0, w1, w2, w3 = (
+                load(r0 + j, LANES),
+                load(r1 + j, LANES),
+                load(r2 + j, LANES),
+                load(r3 + j, LANES),
+            )
+            s0, s1 = multiply_add(w0, inputs, s0), multiply_add(w1, inputs, s1)
+            s2, s3 = multiply_add(w2, inputs, s2), multiply_add(w3, inputs, s3)
+            sums = multiply_add(d1, w1, multiply_add(d0, w0, sums))
+            store(back + j, multiply_add(d3, w3, multiply_add(d2, w2, sums)), LANES)
+        out[i], out[i1], out[i2], out[i3] = total(s0), total(s1), total(s2), total(s3)
+
+
+def clear(values: Pointer, size: int) -> None:
+    for i in range(0, size, LANES):
+        store(values + i, zeros(LANES), LANES)
+
+
+def copy(target: Pointer, source: Pointer, size: int) -> None:
+    for i in range(0, size, LANES):
+        store(target + i, load(source + i, LANES), size - i)
 
 
 def dot_rows(
@@ -85,7 +125,11 @@ def matmul(
 
 def unfold(layer: Any) -> None:
     """Copies what each output position sees into one row of `patches`."""
-    source, patch = pointer(layer.input), pointer(layer.patches)
+    source, patch = pointer(layer.padded or layer.input), pointer(layer.patches)
+    for line in range(layer.lines):
+        copy(
+            source + integers(layer.line_starts)[line], pointer(layer.input) + line * layer.width, layer.width
+        )
     corners, offsets = integers(layer.corners), integers(layer.offsets)
     size, pitch, runs = layer.kernel, layer.pitch, layer.columns // layer.kernel
     for p in range(layer.positions):
@@ -98,14 +142,16 @@ def unfold(layer: Any) -> None:
 
 def fold(layer: Any) -> None:
     """The transpose of `unfold`: adds the gradient of each patch to that of the input."""
-    target, patch = pointer(layer.input_gradient), pointer(layer.patch_gradients)
+    target, patch = pointer(layer.padded_gradient or layer.input_gradient), pointer(layer.patch_gradients)
     corners, offsets = integers(layer.corners), integers(layer.offsets)
     size, runs = layer.kernel, layer.columns // layer.kernel
-    for i in range(0, layer.inputs, LANES):
-        store(target + i, zeros(LANES), LANES)
+    clear(target, layer.padded_inputs)
     for p in range(layer.positions):
         corner = target + corners[p]
         for run in range(runs):
             at = corner + offsets[run]
             store(at, load(at, LARGEST_KERNEL) + load(patch, LARGEST_KERNEL), size)
             patch = patch + size
+    for line in range(layer.lines):
+        inside = target + integers(layer.line_starts)[line]
+        copy(pointer(layer.input_gradient) + line * layer.width, inside, layer.width)

@@ -1,7 +1,8 @@
-"""The kernel that applies a rule to every weight, in one pass that also does the next forward product.
+"""The passes of a rule over every weight: those that sum, and the update with the next forward product.
 
 Weights come in blocks whose gradient is an outer product, g[i, j] = d[i] x[j]. A gradient that is stored
 whole is a block of one row with d = 1. Each kind of state lies a fixed `stride` after the one before.
+`codegen.py` writes the rule's own functions, and joins these passes into one kernel.
 """
 
 import math
@@ -9,121 +10,133 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import signature
-from numba.extending import intrinsic
 
-from streamrl.engine.fused.lanes import INT, LANES, Lanes, multiply_add, splat
+from streamrl.engine.fused.lanes import LANES, multiply_add, uniform
 from streamrl.engine.fused.memory import (
-    FLUSH_DENORMALS,
-    emit_load,
-    emit_store,
+    call_subroutine,
+    doubles,
     first,
     largest,
     load,
     load_first,
-    on_stack,
     pointer,
+    record,
     store,
-    swap_float_mode,
     total,
     zeros,
 )
-from streamrl.engine.fused.passes import complete
+from streamrl.engine.fused.passes import LAYER
 
-# After a block, `next_output` is its new weights times `next_input`, and layer `completes` can be finished.
-_FIELDS = ("weights", "rows", "columns", "d", "x", "next_input", "next_output", "completes")
-BLOCK = np.dtype([(name, np.int64) for name in _FIELDS], align=True)
+Code = Callable[..., Any]
 
-MEANS = ("td_error", "q_value", "grad_norm", "update_norm", "trace_norm", "clipped_mass")
-WINDOW = np.dtype(
-    [(name, float) for name in (*MEANS, "updates", "max_update", "step_size", "moves")], align=True
+_BLOCK_FIELDS = (
+    *("weights", "rows", "columns", "d", "x"),
+    *("next_d", "next_x"),  # the gradient at s'
+    *("next_input", "next_output"),  # the block's new weights times the first give the second
+    *("layer", "ends_layer", "completes"),  # then the LAYER at this address, if any, can be finished
 )
+BLOCK = np.dtype([(name, np.int64) for name in _BLOCK_FIELDS], align=True)
 
-# Each rule's kernel is compiled with these bound to its own.
-rule_update: Callable[..., Any]
-rule_measure: Callable[..., Any]
-STATES = MEASURES = SCALES_BY_DELTA = 0
+# `values` has a row of `pitch` scalars for each layer, or one row where the rule treats layers alike.
+_RULE_FIELDS = ("count", "memory", "stride", "values", "rows", "pitch", "window", "scales_by_delta", "key")
+RULE = np.dtype([(name, np.int64) for name in _RULE_FIELDS], align=True)
 
-
-def update(
-    blocks: np.ndarray,
-    next_layers: np.ndarray,
-    rule: np.ndarray,
-    delta: float,
-    t: float,
-    cleared: int,
-    stride: int,
-    terms: np.ndarray,
-    window: np.ndarray,
-) -> bool:
-    """Whether all stayed finite. Bit k of `cleared` zeroes state k as it is read, which saves a pass."""
-    mode = swap_float_mode(FLUSH_DENORMALS)
-    rule[0].delta, rule[0].t = delta, t
-    if MEASURES:
-        measured = 0.0
-        for b in range(len(blocks) - 1, -1, -1):  # so that the update finds its first blocks in the cache
-            measured += _measure(blocks[b], on_stack(rule[0]), stride, cleared)
-        rule[0].total = measured
-    gradient = change = trace = peak = 0.0
-    for block in blocks:
-        gradient += _squares(pointer(block.d), block.rows) * _squares(pointer(block.x), block.columns)
-        changes, traces, peaks = _apply(block, on_stack(rule[0]), stride, cleared)
-        change, trace, peak = change + total(changes), trace + total(traces), max(peak, largest(peaks))
-        if block.completes >= 0:
-            complete(next_layers[block.completes], block.completes > 0)
-    swap_float_mode(mode)
-    _report(window[0], terms[0], abs(delta), math.sqrt(gradient), math.sqrt(change), math.sqrt(trace), peak)
-    return math.isfinite(delta + gradient + change + trace + rule[0].total)
+# What a window of telemetry sums. The gradient's and the update's norm in each layer follow.
+WINDOW = ("updates", "grad_norm", "update_norm", "trace_norm", "max_update", "step_size", "moves")
+_UPDATES, _GRADIENT, _CHANGE, _TRACE, _PEAK, _STEP_SIZE, _MOVES, _LAYERS = range(len(WINDOW) + 1)
 
 
-def _measure(block: Any, rule: Any, stride: int, cleared: int) -> float:
-    columns, d, x, sums = block.columns, pointer(block.d), pointer(block.x), zeros(LANES)
-    whole = columns - columns % LANES
-    for i in range(block.rows - 1, -1, -1):
-        row, factor, row_sums = pointer(block.weights) + i * columns, d[i], zeros(LANES)
-        for j in range(0, whole, LANES):
-            row_sums += _measured(rule, row + j, factor * load(x + j, LANES), stride, cleared, LANES)
-        if whole < columns:
-            g = factor * load(x + whole, LANES)
-            row_sums += _measured(rule, row + whole, g, stride, cleared, columns - whole)
-        sums += row_sums
-    return total(sums)
+def values_of(rule: Any, layer: int) -> Any:
+    return doubles(rule.values + 8 * rule.pitch * min(layer, rule.rows - 1))
 
 
-def _measured(rule: Any, at: Any, g: Any, stride: int, cleared: int, count: int) -> Any:
-    state = _load_state(at, stride, cleared, count, STATES)
-    return first(rule_measure(rule, load_first(at, count), g, *state), count, 0.0)  # noqa: F821
+def summing_pass(read: Code, start: Code, add: Code, join: Code, keep: Code) -> Code:
+    def run(rule: Any, blocks: int, cleared: int, key: int) -> None:
+        for b in range(rule.count - 1, -1, -1):  # so that the update finds its first blocks in the cache
+            block = record(blocks, BLOCK, b)
+            columns, d, x, next_x = block.columns, pointer(block.d), pointer(block.x), pointer(block.next_x)
+            whole, known = (
+                columns - columns % LANES,
+                (read(values_of(rule, block.layer)), rule.stride, cleared, key),
+            )
+            sums, offset = start(), (block.weights - rule.memory) // 4
+            for i in range(block.rows - 1, -1, -1):
+                row, index = pointer(block.weights) + i * columns, offset + i * columns
+                factor, next_factor, row_sums = d[i], pointer(block.next_d)[i], start()
+                for j in range(0, whole, LANES):
+                    g, next_g = factor * load(x + j, LANES), next_factor * load(next_x + j, LANES)
+                    row_sums = add(row_sums, known, row + j, index + j, g, next_g, LANES)
+                if whole < columns:
+                    g, next_g = factor * load(x + whole, LANES), next_factor * load(next_x + whole, LANES)
+                    row_sums = add(row_sums, known, row + whole, index + whole, g, next_g, columns - whole)
+                sums = join(sums, row_sums)
+            for layer in range(rule.rows):
+                keep(values_of(rule, layer), sums, layer == block.layer)
+
+    return run
 
 
-def _apply(block: Any, rule: Any, stride: int, cleared: int) -> tuple[Any, Any, Any]:
-    columns, d, x = block.columns, pointer(block.d), pointer(block.x)
-    weights, next_x, out = pointer(block.weights), pointer(block.next_input), pointer(block.next_output)
-    whole = columns - columns % LANES
-    norms = zeros(LANES), zeros(LANES), zeros(LANES)
-    for i in range(block.rows):
-        row, factor, sums = weights + i * columns, d[i], zeros(LANES)
-        for j in range(0, whole, LANES):
-            w, norms = _step(rule, row + j, factor * load(x + j, LANES), stride, cleared, LANES, norms)
-            sums = multiply_add(w, load(next_x + j, LANES), sums)
-        if whole < columns:
-            g = factor * load(x + whole, LANES)
-            w, norms = _step(rule, row + whole, g, stride, cleared, columns - whole, norms)
-            sums = multiply_add(w, load(next_x + whole, LANES), sums)
-        out[i] = total(sums)
-    return norms
+def updating_pass(read: Code, change_of: Code) -> Code:
+    def step(known: Any, at: Any, index: int, g: Any, next_g: Any, count: int, norms: Any) -> tuple[Any, Any]:
+        change, trace = change_of(known, at, index, g, next_g, count)
+        change, trace = first(change, count, 0.0), first(trace, count, 0.0)
+        w = load_first(at, count) + change
+        store(at, w, count)
+        changes, traces, peaks = norms
+        return w, (changes + change * change, traces + trace * trace, max(abs(change), peaks))
 
+    def apply(rule: Any, block: Any, cleared: int, key: int) -> tuple[Any, Any, Any]:
+        columns, d, x, next_x = block.columns, pointer(block.d), pointer(block.x), pointer(block.next_x)
+        weights, inputs, out = pointer(block.weights), pointer(block.next_input), pointer(block.next_output)
+        whole, known = (
+            columns - columns % LANES,
+            (read(values_of(rule, block.layer)), rule.stride, cleared, key),
+        )
+        norms, offset = (zeros(LANES), zeros(LANES), zeros(LANES)), (block.weights - rule.memory) // 4
+        for i in range(block.rows):
+            row, index = weights + i * columns, offset + i * columns
+            factor, next_factor, sums = d[i], pointer(block.next_d)[i], zeros(LANES)
+            for j in range(0, whole, LANES):
+                g, next_g = factor * load(x + j, LANES), next_factor * load(next_x + j, LANES)
+                w, norms = step(known, row + j, index + j, g, next_g, LANES, norms)
+                sums = multiply_add(w, load(inputs + j, LANES), sums)
+            if whole < columns:
+                g, next_g = factor * load(x + whole, LANES), next_factor * load(next_x + whole, LANES)
+                w, norms = step(known, row + whole, index + whole, g, next_g, columns - whole, norms)
+                sums = multiply_add(w, load(inputs + whole, LANES), sums)
+            out[i] = total(sums)
+        return norms
 
-def _step(rule: Any, at: Any, g: Any, stride: int, cleared: int, count: int, norms: Any) -> tuple[Any, Any]:
-    w = load_first(at, count)
-    result = rule_update(rule, w, g, *_load_state(at, stride, cleared, count, STATES))  # noqa: F821
-    change, trace = _store_state(at, stride, count, result, g, STATES)
-    change, trace = first(change, count, 0.0), first(trace, count, 0.0)
-    w = w + change
-    store(at, w, count)
-    changes, traces, peaks = norms
-    return w, (changes + change * change, traces + trace * trace, max(abs(change), peaks))
+    def run(rule: Any, blocks: int, cleared: int, key: int, delta: float, unfolded: bool) -> float:
+        """Gives a number that is finite only if every norm is."""
+        window = doubles(rule.window)
+        gradient = change = trace = peak = layer_gradient = layer_change = 0.0
+        for b in range(rule.count):
+            block = record(blocks, BLOCK, b)
+            squares = _squares(pointer(block.d), block.rows) * _squares(pointer(block.x), block.columns)
+            changes, traces, peaks = apply(rule, block, cleared, key)
+            gradient, layer_gradient = gradient + squares, layer_gradient + squares
+            change, layer_change = change + total(changes), layer_change + total(changes)
+            trace, peak = trace + total(traces), max(peak, largest(peaks))
+            if block.ends_layer:
+                window[_LAYERS + 2 * block.layer] += math.sqrt(layer_gradient)
+                window[_LAYERS + 2 * block.layer + 1] += math.sqrt(layer_change)
+                layer_gradient = layer_change = 0.0
+            if block.completes:
+                new_input = block.layer > 0 or not unfolded
+                call_subroutine(record(block.completes, LAYER, 0).complete, block.completes, new_input)
+        window[_UPDATES] += 1
+        window[_GRADIENT] += math.sqrt(gradient)
+        window[_CHANGE] += math.sqrt(change)
+        window[_TRACE] += math.sqrt(trace)
+        window[_PEAK] = max(window[_PEAK], peak)
+        direction = math.sqrt(trace) * (abs(delta) if rule.scales_by_delta else 1.0)
+        if direction > 0:
+            window[_MOVES] += 1
+            window[_STEP_SIZE] += math.sqrt(change) / direction
+        return gradient + change + trace
+
+    return run
 
 
 def _squares(x: Any, size: int) -> float:
@@ -133,62 +146,17 @@ def _squares(x: Any, size: int) -> float:
     return np.float64(total(sums))
 
 
-def _report(
-    window: Any, terms: Any, error: float, gradient: float, change: float, trace: float, peak: float
-) -> None:
-    window.updates += 1
-    window.td_error += error
-    window.q_value += terms.q_value
-    window.clipped_mass += terms.clipped_mass
-    window.grad_norm += gradient
-    window.update_norm += change
-    window.trace_norm += trace
-    window.max_update = max(window.max_update, peak)
-    direction = trace * error if SCALES_BY_DELTA else trace
-    if direction > 0:
-        window.moves += 1
-        window.step_size += change / direction
+def mixed(key: int, count: int) -> Any:
+    """The key of the `count`th stream under `key` (SplitMix64)."""
+    x = np.uint64(key) + np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
 
 
-def _state_at(builder: Any, at: Any, stride: Any, k: int) -> Any:
-    return builder.gep(at, [builder.mul(stride, stride.type(k + 1))])
-
-
-@intrinsic(prefer_literal=True)
-def _load_state(_: Any, at: Any, stride: Any, cleared: Any, count: Any, states: Any) -> Any:
-    kind = types.Tuple([Lanes(LANES)] * states.literal_value)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        at, stride, cleared, count, _ = values
-        loaded = []
-        for k in range(len(kind)):
-            is_cleared = cgutils.is_true(builder, builder.and_(cleared, cleared.type(1 << k)))
-            keep = splat(builder, builder.select(is_cleared, INT(0), INT(-1)), LANES)
-            state = emit_load(builder, _state_at(builder, at, stride, k), LANES, count)
-            loaded.append(builder.bitcast(builder.and_(builder.bitcast(state, keep.type), keep), state.type))
-        return context.make_tuple(builder, kind, loaded)
-
-    return signature(kind, at, types.int64, types.int64, types.int64, states), emit
-
-
-class WrongResult(Exception):
-    """A rule's `update` returns too few values or too many."""
-
-
-@intrinsic(prefer_literal=True)
-def _store_state(_: Any, at: Any, stride: Any, count: Any, result: Any, g: Any, states: Any) -> Any:
-    """Gives the change, and the first state or else the gradient."""
-    kinds = list(result) if isinstance(result, types.BaseTuple) else [result]
-    if len(kinds) != 1 + states.literal_value:
-        raise WrongResult
-    pair = types.UniTuple(g, 2)
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        at, stride, count, returned, gradient, _ = values
-        parts = cgutils.unpack_tuple(builder, returned) if isinstance(result, types.BaseTuple) else [returned]
-        change, *state = (context.cast(builder, x, kind, g) for x, kind in zip(parts, kinds, strict=True))
-        for k, value in enumerate(state):
-            emit_store(builder, _state_at(builder, at, stride, k), value, count)
-        return context.make_tuple(builder, pair, [change, state[0] if state else gradient])
-
-    return signature(pair, at, types.int64, types.int64, result, g, states), emit
+def normal(key: int, index: int) -> Any:
+    """Box and Muller's, with cos(πu) as the Taylor series of sin(π/2 - πu)."""
+    radius = np.sqrt(-2 * np.log(uniform(mixed(key, 1), index)))
+    x = math.pi * (0.5 - uniform(mixed(key, 2), index))
+    y = x * x
+    return radius * x * (1 - y / 6 * (1 - y / 20 * (1 - y / 42 * (1 - y / 72 * (1 - y / 110)))))

@@ -1,0 +1,111 @@
+"""From the class of a rule or of a whole agent to its objective and its settings."""
+
+import copy
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable
+from functools import cache
+from pkgutil import resolve_name
+
+from streamrl.agents.agent import Agent
+from streamrl.agents.objective import Objective, StreamingSettings
+from streamrl.agents.q_learning import TraceSettings
+from streamrl.engine.rule import Rule, Scalar
+from streamrl.envs.families import family_of
+from streamrl.errors import BadInput, unknown
+from streamrl.settings.base import TrialSettings
+from streamrl.settings.fields import fields_of
+
+OBJECTIVES = {
+    "td": "streamrl.agents.q_learning:WatkinsQ",
+    "sarsa": "streamrl.agents.stream_sarsa:Sarsa",
+    "actor_critic": "streamrl.agents.actor_critic:ActorCritic",
+    "dqn": "streamrl.agents.stream_dqn:TDLoss",
+    "c51": "streamrl.agents.stream_c51:Categorical",
+    "qr": "streamrl.agents.stream_qr:Quantiles",
+}
+_RESERVED = ("beta1", "t", "delta", "total", "training", "agent", "env", "env_args")
+
+type Declared = dict[str, tuple[object, object]]  # each setting's type and default
+
+
+def objective_of(rule: type[Rule]) -> type[Objective]:
+    if isinstance(rule.objective, type) and issubclass(rule.objective, Objective):
+        return rule.objective
+    if rule.objective not in OBJECTIVES:
+        raise unknown(f"objective of {rule.__name__}", rule.objective, OBJECTIVES)
+    return resolve_name(OBJECTIVES[str(rule.objective)])
+
+
+@cache
+def settings_of(
+    cls: type, optimizer: str | Callable[..., object] | None, is_built_in: bool
+) -> type[StreamingSettings]:
+    """The settings of a rule's objective, or those of every stream, and those that the class annotates."""
+    name = getattr(cls, "__name__", cls)
+    is_whole = isinstance(cls, type) and issubclass(cls, Agent)
+    if not is_whole and not (isinstance(cls, type) and issubclass(cls, Rule) and hasattr(cls, "update")):
+        raise BadInput(f"{name} must be a streamrl.Rule with an update method, or a streamrl.Agent")
+    if optimizer and not is_built_in:
+        raise BadInput(f"optimizer would replace all of {name}'s update. Give it with a built-in agent")
+    if is_whole:
+        if inspect.isabstract(cls):
+            raise BadInput(f"{name} must define act and learn")
+        return _with(name, StreamingSettings, _declared(cls))
+    base, own = objective_of(cls).Settings, _declared(cls)
+    if not issubclass(base, TraceSettings):
+        own.pop("trace_reset", None)  # inherited from a rule for Q(λ)
+    if not optimizer:
+        return _with(name, base, own)
+    from streamrl.engine.optimizer_settings import settings_for  # which imports torch
+
+    hints = typing.get_type_hints(base)
+    defaults = {key: declared for key, declared in own.items() if hints.get(key) == declared[0]}
+    plain = _with(name, base, _declared(objective_of(cls).plain_rule()) | defaults)
+    return settings_for(plain, optimizer)  # type: ignore[arg-type]
+
+
+def streaming_bytes(cls: type, settings: TrialSettings) -> int:
+    """Weights and their state, and a checkpoint's copy. A user's network counts as a default one."""
+    hidden = getattr(settings, "hidden", 0)
+    width, family = hidden if isinstance(hidden, int) and hidden else 512, family_of(settings.env)
+    outputs = 18 * getattr(settings, "atoms", getattr(settings, "quantiles", 1))
+    weights = width * ((width if family.name in ("gym", "mujoco") else 0) + 1024 + outputs)
+    return 2 * 4 * 4 * weights * (2 if issubclass(cls, Agent) or objective_of(cls).actor != "q" else 1)
+
+
+def _with[S](name: object, base: type[S], own: Declared) -> type[S]:
+    fields = [(key, hint, copy.copy(default)) for key, (hint, default) in own.items()]
+    made = dataclasses.make_dataclass(f"{name}Settings", fields, bases=(base,), frozen=True, kw_only=True)
+    fields_of(made)  # refuses a type that can't be a setting
+    return made
+
+
+def _declared(cls: type) -> Declared:
+    owners = [owner for owner in reversed(cls.__mro__) if owner not in (*Rule.__mro__, *Agent.__mro__)]
+    annotated = {name for owner in owners for name in inspect.get_annotations(owner)}
+    hints = {name: hint for name, hint in typing.get_type_hints(cls).items() if name in annotated}
+    for name, value in (item for owner in owners for item in vars(owner).items()):
+        is_number = isinstance(value, int | float | dataclasses.Field) and not isinstance(value, Scalar)
+        if is_number and name not in hints and name[0] != "_" and name not in ("continuous", "discrete"):
+            kind = type(getattr(value, "default", value)).__name__
+            raise BadInput(f"{cls.__name__}.{name} needs its type to be a setting: `{name}: {kind} = ...`")
+    own: Declared = {}
+    for name, hint in hints.items():
+        is_constant = typing.get_origin(hint) is typing.ClassVar or name in (
+            "objective",
+            "traces",
+            "continuous",
+            "discrete",
+        )
+        if is_constant or isinstance(getattr(cls, name, None), Scalar):
+            continue
+        if not hasattr(cls, name):
+            if issubclass(cls, Agent) and hint not in (bool, int, float, str):
+                continue  # an attribute that `__init__` sets
+            raise BadInput(f"setting {name} of {cls.__name__} needs a default")
+        if name != name.lower() or name in _RESERVED:
+            raise BadInput(f"{cls.__name__} can't call a setting '{name}': it is reserved or not lower case")
+        own[name] = hint, getattr(cls, name)
+    return own
