@@ -6,16 +6,14 @@ looks at any other trial.
 """
 
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from bisect import bisect_right
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from streamrl.analysis.random_policy import random_score
 from streamrl.records.record import TrialRecord
 from streamrl.settings import Config
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 type Basis = Literal["episodes", "evaluations", "earlier", "unfinished", "estimated", "unseen", "diverged"]
 
@@ -70,19 +68,21 @@ def score_at(record: TrialRecord, step: int) -> Score:
             return Score(float(last.mean() if len(last) else means[-1]), "evaluations")
     # PPO's last rollout may overshoot `steps`, and its episodes count.
     until = step if step < steps else max(step, record.step)
-    episodes = _finite(record.table("episodes"), until)
-    last = episodes["return"][episodes["step"] > 0.9 * step]
-    score = Score(float(last.mean())) if len(last) else _without_an_ending(record, episodes, until)
+    at, returns = _returns_after(record, "episodes", 0.9 * step)
+    last = returns[at <= until]
+    score = Score(float(last.mean())) if len(last) else _without_an_ending(record, until)
     if diverged_at > step:
         return score
     alive = share_alive(record, np.array(step), step / 10)
     return Score(float(blend(np.array(score.value), alive, random_score(record))), "diverged")
 
 
-def _without_an_ending(record: TrialRecord, episodes: dict[str, np.ndarray], step: int) -> Score:
+def _without_an_ending(record: TrialRecord, step: int) -> Score:
     """Episodes in progress are the better evidence once they have outlasted the last ones to end."""
     streams = int(record.config.get("num_envs", 1))
-    returns, lengths = episodes["return"], episodes["length"]
+    episodes = record.table("episodes")
+    episodes = episodes[np.isfinite(episodes["return"]) & (episodes["step"] <= step)]
+    returns, lengths = episodes["return"].to_numpy(), episodes["length"].to_numpy(float)
     telemetry = record.table("telemetry")
     rows = telemetry[telemetry["step"] <= step].reindex(columns=["unfinished_return", "unfinished_length"])
     so_far, length = rows.iloc[-1] if len(rows) else (math.nan, math.nan)
@@ -112,12 +112,12 @@ def curves(record: TrialRecord, span: int) -> tuple[Curve, ...]:
         stride = math.ceil(steps // every / WINDOWS[0])
         ends = np.arange(every, steps + 1, every)[::-stride][::-1]
         return (Curve(ends, window_means(*_evaluations(record, steps), ends)),)
-    episodes = _finite(record.table("episodes"), math.inf)
+    at, returns = _finite(*record.table("episodes")[["step", "return"]].to_numpy(float).T)
     random = random_score(record) if record.state == "diverged" else math.nan
     found = []
     for count in WINDOWS:
         ends = span * np.arange(1, count + 1) / count
-        means = window_means(episodes["step"], episodes["return"], ends)
+        means = window_means(at, returns, ends)
         means = blend(means, share_alive(record, ends, span / count), random)
         found.append(Curve(ends, means if record.finished else np.where(ends <= record.step, means, np.nan)))
     return tuple(found)
@@ -145,9 +145,9 @@ def _evaluations(record: TrialRecord, step: int) -> tuple[np.ndarray, np.ndarray
     """The steps up to `step` at which evaluations fell due, and their mean returns."""
     every = int(record.config["eval_every"])
     due = np.arange(every, int(record.config["steps"]) + 1, every)
-    played = _finite(record.table("evaluations"), math.inf)
+    played, returns = _returns_after(record, "evaluations", -1)
     # PPO evaluates at the end of the rollout in which an evaluation fell due.
-    means = window_means(played["step"] // every * every, played["return"], due)
+    means = window_means(played // every * every, returns, due)
     if (lost := (due >= _diverged_at(record)) & (due <= step) & np.isnan(means)).any():
         means[lost] = random_score(record)
     kept = ~np.isnan(means) & (due <= step)
@@ -158,8 +158,22 @@ def _diverged_at(record: TrialRecord) -> float:
     return record.step if record.state == "diverged" else math.inf
 
 
-def _finite(table: pd.DataFrame, until: float) -> dict[str, np.ndarray]:
-    """The columns up to a step, less the episode whose non-finite reward made a run diverge."""
-    columns = dict(zip(table.columns, table.to_numpy(float).T, strict=True))
-    kept = np.isfinite(columns["return"]) & (columns["step"] <= until)
-    return {name: values[kept] for name, values in columns.items()}
+def _returns_after(record: TrialRecord, table: str, step: float) -> tuple[np.ndarray, np.ndarray]:
+    """Parses only the rows past `step`, and makes no DataFrame, which would be most of a report's time."""
+    header, _, data = record.csv(table).partition(b"\n")
+
+    def step_at(offset: int) -> float:
+        start = data.rfind(b"\n", 0, offset) + 1
+        return float(data[start : data.index(b",", start)])
+
+    rows = data[bisect_right(range(len(data)), step, key=step_at) :]
+    if not rows:
+        return np.empty(0), np.empty(0)
+    lines = rows.replace(b",,", b",nan,").replace(b",\n", b",nan\n").splitlines()
+    columns = 0, header.split(b",").index(b"return")
+    return _finite(*np.loadtxt(lines, delimiter=",", usecols=columns, ndmin=2, unpack=True))
+
+
+def _finite(at: np.ndarray, returns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Less the episode whose non-finite reward made a run diverge."""
+    return at[np.isfinite(returns)], returns[np.isfinite(returns)]

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
-import pyarrow
 
 from streamrl.analysis.identity import task_of
 from streamrl.analysis.results import Outcome, Run
@@ -28,7 +27,9 @@ _OUTCOMES: dict[str, Outcome] = {
 def reading(record: TrialRecord) -> Iterator[None]:
     try:
         yield
-    except pyarrow.ArrowInvalid as damage:
+    except BadInput:
+        raise
+    except ValueError as damage:
         raise BadInput(f"can't read {record.path}: a table is damaged ({damage})") from None
 
 

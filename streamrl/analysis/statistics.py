@@ -7,6 +7,7 @@ hold each weighted statistic, and its interval, to rliable's.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -80,10 +81,19 @@ def bootstrap(statistic: Callable[..., np.ndarray], *samples: Runs, resamples: i
     rng = np.random.default_rng(0)
     block = max(1, _WEIGHTS_AT_ONCE // sum(len(runs.values) for runs in samples))
     sizes = [min(block, resamples - done) for done in range(0, resamples, block)]
-    drawn = np.concatenate([statistic(*(runs.resample(size, rng) for runs in samples)) for size in sizes])
+    if len(samples) == len(sizes) == 1:
+        drawn = statistic(_first_draws(tuple(samples[0].counts), resamples))
+    else:
+        drawn = np.concatenate([statistic(*(runs.resample(size, rng) for runs in samples)) for size in sizes])
     point = statistic(*(runs.weights for runs in samples)).ravel()
     low, high = np.percentile(drawn.reshape(resamples, -1), [2.5, 97.5], axis=0)
     return [Estimate(*row) for row in np.column_stack([point, low, high]).round(12).tolist()]
+
+
+@lru_cache(maxsize=4)
+def _first_draws(counts: tuple[int, ...], resamples: int) -> np.ndarray:
+    """The seed is fixed, so a grid's configurations would each draw these same weights."""
+    return Runs([np.zeros(count) for count in counts]).resample(resamples, np.random.default_rng(0))
 
 
 def aggregates(scores: Scores, resamples: int = RESAMPLES) -> dict[str, Estimate]:

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from streamrl.analysis.curves import Curves, histories
 from streamrl.analysis.figures.periods import mean_profile
@@ -37,6 +39,16 @@ def test_the_score_is_the_mean_return_over_the_last_tenth(tmp_path):
     (c,) = benchmark.ranked
     assert c.runs[0].score == 4
     assert benchmark.value[c] == pytest.approx((4 - RANDOM) / (REPLAY_DQN - RANDOM))
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.lists(st.tuples(st.integers(880, 1000), st.floats(-1e6, 1e6) | st.just(math.nan)), max_size=12))
+def test_reading_only_the_last_tenth_misses_no_row(tmp_path_factory, episodes):
+    path = tmp_path_factory.mktemp("runs")
+    episodes = sorted([*episodes, (901, 1.0)], key=lambda row: row[0])
+    write(path, spec(), episodes)
+    expected = np.nanmean([score for step, score in episodes if step > 900])
+    assert runs(path)[0].score == pytest.approx(expected)
 
 
 def test_with_a_hundred_evaluations_it_is_the_last_ten(tmp_path):
