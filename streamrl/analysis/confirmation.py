@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import yaml
@@ -19,7 +19,7 @@ from streamrl.records import RunFolder
 from streamrl.settings import Config
 from streamrl.spaces import load_space
 
-type Block = dict[str, object]
+type Block = Mapping[str, object]
 
 
 def confirmation_space(folder: RunFolder, decided: Sequence[Selection], seeds: int, path: Path) -> str:
@@ -34,11 +34,13 @@ def confirmation_space(folder: RunFolder, decided: Sequence[Selection], seeds: i
         }
         tasks = list(_tasks(selection.winner, code))
         for number, block in enumerate(tasks, 1):
-            variants[selection.name + (f"_{number}" if len(tasks) > 1 else "")] = kept | block
+            variants[selection.name + (f"_{number}" if len(tasks) > 1 else "")] = {**kept, **block}
     one = next(iter(variants.values()))
     base = {key: value for key, value in one.items() if all(v.get(key) == value for v in variants.values())}
     own = {name: {k: v for k, v in settings.items() if k not in base} for name, settings in variants.items()}
-    document: Block = {"name": path.stem} | {key: base.pop(key) for key in ("envs", "grid") if key in base}
+    document: dict[str, object] = {"name": path.stem} | {
+        key: base.pop(key) for key in ("envs", "grid") if key in base
+    }
     document |= {"seeds": list(range(first, first + seeds))} | ({"base": base} if base else {})
     comments = [f"The winners of {folder.path.name}, chosen by `streamrl select`:"]
     for selection in decided:

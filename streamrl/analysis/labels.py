@@ -94,7 +94,7 @@ def _source(alike: Sequence[Configuration]) -> list[str]:
 
 def _protocol(alike: Sequence[Configuration]) -> list[str]:
     keys = _differing([c.protocol for c in alike], absent_differs=True)
-    return [pairs_text(c.protocol, keys) for c in alike]
+    return [pairs_text(c.protocol, keys).removeprefix("stated=") for c in alike]
 
 
 def _algorithm(alike: Sequence[Configuration]) -> list[str]:

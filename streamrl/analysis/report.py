@@ -77,7 +77,7 @@ def _build(
             table.write_latex(out / "tables" / f"{prefix}{table.name}.tex")
         sections: dict[str, list[Picture | Table]] = {}
         # Built on matplotlib's defaults, so that a user's own style file can't change the report.
-        with matplotlib.style.context(["default", STYLE]):
+        with matplotlib.style.context("default"), matplotlib.rc_context(STYLE):
             for heading, item in _contents(benchmark, budgets.get(benchmark, {}), style):
                 if isinstance(item, Plot):
                     on_figure(item.name)

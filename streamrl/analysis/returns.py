@@ -110,13 +110,13 @@ def curves(record: TrialRecord, span: int) -> tuple[Curve, ...]:
     if is_evaluated(record.config):
         steps, every = int(record.config["steps"]), int(record.config["eval_every"])
         stride = math.ceil(steps // every / WINDOWS[0])
-        ends = np.arange(every, steps + 1, every)[::-stride][::-1]
+        ends = np.arange(every, steps + 1, every, dtype=float)[::-stride][::-1]
         return (Curve(ends, window_means(*_evaluations(record, steps), ends)),)
     at, returns = _finite(*record.table("episodes")[["step", "return"]].to_numpy(float).T)
     random = random_score(record) if record.state == "diverged" else math.nan
     found = []
     for count in WINDOWS:
-        ends = span * np.arange(1, count + 1) / count
+        ends = span * np.arange(1.0, count + 1) / count
         means = window_means(at, returns, ends)
         means = blend(means, share_alive(record, ends, span / count), random)
         found.append(Curve(ends, means if record.finished else np.where(ends <= record.step, means, np.nan)))

@@ -49,7 +49,7 @@ class Style(BaseModel):
     labels: dict[str, Annotated[str, Field(min_length=1), AfterValidator(_drawable)]] = {}
     order: list[str] = []
     colours: dict[str, Annotated[str, AfterValidator(_colour)]] = {}
-    smoothing: int = Field(1, ge=1, le=50)  # points of a curve in each moving mean
+    smoothing: int = Field(default=1, ge=1, le=50)  # points of a curve in each moving mean
     width: Annotated[float, Field(ge=2, le=20), BeforeValidator(_inches)] | None = None  # inches
 
     @classmethod
@@ -65,8 +65,9 @@ class Style(BaseModel):
         except OSError as error:
             raise BadInput(f"can't read {path}: {error.strerror}") from None
         except yaml.YAMLError as error:
+            problem = " ".join(str(error).replace('in "<byte string>",', "on").split())
             hint = " Write backslashes inside 'single quotes'." if "escape" in str(error) else ""
-            raise BadInput(f"{path}: {' '.join(str(error).split())}.{hint}") from None
+            raise BadInput(f"{path}: {problem}.{hint}") from None
         except ValidationError as errors:
             first = errors.errors()[0]
             where = ": ".join(map(str, first["loc"]))

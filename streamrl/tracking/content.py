@@ -66,7 +66,7 @@ class Description(TypedDict):
 def description(record: TrialRecord) -> Description:
     task = task_of(record)
     about = {"trial": record.id, "variant": record.variant, "protocol": record.protocol}
-    origin = {"algorithm": record.algorithm, "versions": record.versions}
+    origin: dict[str, object] = {"algorithm": record.algorithm, "versions": record.versions}
     origin |= {"continued_from": record.continued_from[0]} if record.continued_from else {}
     return {
         "name": f"{_method(record)} {task} seed {record.config['seed']}"[:128],
@@ -102,7 +102,7 @@ def history(record: TrialRecord) -> History:
     return dict(sorted(rows.items()))
 
 
-def summary(record: TrialRecord, rows: History, cuts: Sequence[Cut] = ()) -> dict[str, float | str | None]:
+def summary(record: TrialRecord, rows: History, cuts: Sequence[Cut] = ()) -> dict[str, object]:
     """`cuts` are those of the trial's folder."""
     values = {
         "rows": len(rows),
