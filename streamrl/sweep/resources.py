@@ -4,14 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from streamrl.agents.table import is_batched
-from streamrl.engine.batched.settings import memory_bytes
+from streamrl.agents.table import is_batched, memory_bytes
 from streamrl.errors import BadInput
 from streamrl.settings import Config
 
-STREAMING_BYTES = 600 << 20
+STREAMING_BYTES = 512 << 20  # a worker's own; its libraries' pages are shared by the node
 CUDA_BYTES = 3 << 29  # of the host's memory, for a CUDA context and cuDNN
-_MEMORY_STEP = 256 << 20  # Tune reuses a worker only for an equal request, so near ones are made equal
+_MEMORY_STEP = 128 << 20  # Tune reuses a worker only for an equal request, so near ones are made equal
 
 
 @dataclass(frozen=True, order=True)
@@ -51,7 +50,7 @@ class Packing:
 
     def request(self, config: Config) -> Resources:
         """Raises BadInput for a trial that no node could ever hold, which Ray would leave pending."""
-        request = self._batched(config) if is_batched(config) else Resources(0, STREAMING_BYTES, 1)
+        request = self._batched(config) if is_batched(config) else _streaming(config)
         if not any(request.fits(node) for node in self.nodes):
             raise BadInput(
                 f"{config['agent']} on {config['env']} needs {request} on one node, and the largest has "
@@ -87,6 +86,10 @@ def spread_over_gpus(trials: int, nodes: Mapping[str, Resources], per_gpu: int) 
     return [
         (node, _share(count)) for (_, node), count in zip(cards, counts, strict=True) for _ in range(count)
     ]
+
+
+def _streaming(config: Config) -> Resources:
+    return Resources(0, _rounded(STREAMING_BYTES + memory_bytes(config)), 1)
 
 
 def _share(trials_per_gpu: int) -> float:

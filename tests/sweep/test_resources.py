@@ -27,7 +27,7 @@ def test_a_gpu_and_its_cores_hold_just_the_trials_asked_for(trials_per_gpu):
 def test_streaming_trials_and_cpu_trials_take_no_gpu():
     packing = Packing([V100_NODE], 2, cores_per_gpu_trial=3)
     assert packing.request(config("dqn")).cores == 3
-    assert packing.request(config("stream_q")).to_ray() == {"CPU": 1, "GPU": 0, "memory": 600 * 2**20}
+    assert packing.request(config("stream_q")).to_ray() == {"CPU": 1, "GPU": 0, "memory": 640 * 2**20}
     on_cpu = config("ppo", device="cpu", threads=2)
     assert placement(on_cpu, packing.request(on_cpu)) == {"device": "cpu", "threads": 2}
 
