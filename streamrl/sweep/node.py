@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +46,8 @@ _SETTINGS = {
 )
 # A user's own values of these would point at another cluster, or replace the token.
 _FOREIGN = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_HEADERS")
+# Left to choose these, Ray's agents get 15 s to start, which a busy node or a slow file system overruns.
+_AGENT_PORTS = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
 _RAYS_OWN = "r"  # Ray opens its temp folder to everyone, so that lies inside the private one
 
 
@@ -79,6 +81,7 @@ def ray_node(token: str, peers: Sequence[str] = (), head: str | None = None) -> 
     with (
         tempfile.TemporaryDirectory(prefix="srl-", dir=short_temp(), ignore_cleanup_errors=True) as name,
         _doomed_group(Path(name)) as group,
+        ExitStack() as ports,
     ):
         temp, dashboard = Path(name), ""
         write_secret(temp / "token", token)
@@ -90,14 +93,14 @@ def ray_node(token: str, peers: Sequence[str] = (), head: str | None = None) -> 
         elif head:
             role = [f"--address={head}", *_slurm_options(allocation.WORKER_BYTES)]
         else:
-            port = _free_port()
+            port = _reserved_port(ports)
             role = [*_head_options(ip, port), *_slurm_options(allocation.HEAD_BYTES)]
             dashboard, own = f"http://{ip}:{port}", environment | _stand_in_home(temp)
         log = temp / "start.log"
         # On a cluster, drivers are among Ray's children, and must hear the other stop signals.
         with log.open("ab") as output, deaf_to([signal.SIGTERM] if peers else STOP_SIGNALS):
             process = subprocess.Popen(
-                [*RAY, "start", "--block", *role, *_node_options(ip, temp)],
+                [*RAY, "start", "--block", *role, *_node_options(ip, temp, ports)],
                 env=own,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -181,14 +184,14 @@ def _slurm_options(reserved_bytes: int) -> list[str]:
     ]
 
 
-def _node_options(ip: str, temp: Path) -> list[str]:
+def _node_options(ip: str, temp: Path, ports: ExitStack) -> list[str]:
     return [
         f"--node-ip-address={ip}",
         f"--node-name={socket.gethostname()}",
         f"--temp-dir={temp / _RAYS_OWN}",
         f"--num-cpus={allocation.usable_cores()}",
         f"--object-store-memory={allocation.OBJECT_STORE_BYTES}",
-        "--dashboard-agent-listen-port=0",
+        *(f"--{name}-port={_reserved_port(ports)}" for name in _AGENT_PORTS),
         "--min-worker-port=0",
         "--max-worker-port=0",
     ]
@@ -209,9 +212,12 @@ def _own_address(peer: str) -> str:
         return probe.getsockname()[0]
 
 
-def _free_port() -> int:
-    with socket.create_server(("", 0)) as server:
-        return server.getsockname()[1]
+def _reserved_port(stack: ExitStack) -> int:
+    """Bound but not listening: the kernel gives it to nobody else, and Ray can still bind it."""
+    holder = stack.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))
+    return holder.getsockname()[1]
 
 
 @contextmanager
