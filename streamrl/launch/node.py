@@ -76,7 +76,7 @@ def serve(doctor_arguments: Sequence[str]) -> int:
             if node.process.poll() is not None:
                 say(f"Ray ended on {socket.gethostname()}:\n{node.last_words()}")
                 return HEAD_LOST if reached_head and not _answers(head) else 1
-            if not announced and (address := node.address()):
+            if not announced and (address := node.address()) and _answers(node.job_agent):
                 announced = True
                 print(f"\n{READY}{json.dumps(asdict(_described(node, address)))}", flush=True)
     return 0

@@ -47,7 +47,7 @@ _SETTINGS = {
 # A user's own values of these would point at another cluster, or replace the token.
 _FOREIGN = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_HEADERS")
 # Left to choose these, Ray's agents get 15 s to start, which a busy node or a slow file system overruns.
-_AGENT_PORTS = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
+_AGENT_PORTS = ("dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
 _RAYS_OWN = "r"  # Ray opens its temp folder to everyone, so that lies inside the private one
 
 
@@ -58,6 +58,7 @@ class Node:
     log: Path
     environment: dict[str, str]
     dashboard: str  # empty where there is none
+    job_agent: str  # the address that answers once jobs can be submitted
 
     def address(self) -> str | None:
         """Where drivers and other nodes join, once Ray has started."""
@@ -96,7 +97,8 @@ def ray_node(token: str, peers: Sequence[str] = (), head: str | None = None) -> 
             port = _reserved_port(ports)
             role = [*_head_options(ip, port), *_slurm_options(allocation.HEAD_BYTES)]
             dashboard, own = f"http://{ip}:{port}", environment | _stand_in_home(temp)
-        log = temp / "start.log"
+        log, agent_port = temp / "start.log", _reserved_port(ports)
+        role.append(f"--dashboard-agent-listen-port={agent_port}")
         # On a cluster, drivers are among Ray's children, and must hear the other stop signals.
         with log.open("ab") as output, deaf_to([signal.SIGTERM] if peers else STOP_SIGNALS):
             process = subprocess.Popen(
@@ -108,7 +110,7 @@ def ray_node(token: str, peers: Sequence[str] = (), head: str | None = None) -> 
                 process_group=group,
             )
         try:
-            yield Node(process, temp, log, environment, dashboard)
+            yield Node(process, temp, log, environment, dashboard, f"{ip}:{agent_port}")
         finally:
             _end(process)
 
