@@ -53,6 +53,7 @@ def test_the_patch_leaves_out_the_api_server_only_where_there_is_no_dashboard(mo
     from streamrl.sweep.ray_patches import Node, RayParams, before_start
 
     monkeypatch.setattr(Node, "start_api_server", original := Node.start_api_server)
+    monkeypatch.setattr(Node, "start_raylet", Node.start_raylet)
     for dashboard in (True, False):
         before_start(parameters := RayParams(include_dashboard=dashboard, ray_client_server_port=10001), True)
         assert (Node.start_api_server is original) == dashboard and parameters.ray_client_server_port is None
