@@ -70,8 +70,8 @@ class Queue:
 
     def take(self) -> Job | None:
         while self._paused and self._paused[0][0] <= time.monotonic():
-            self._queued.remove(trial_id := self._paused.popleft()[1])
-            self._offer([trial_id])
+            self._queued.remove(rested := self._paused.popleft()[1])
+            self._offer([rested])
         self._plan_gpus()
         while trial_id := self._next():
             if job := self._claim(trial_id):

@@ -4,7 +4,7 @@ import os
 
 from ray._private.node import Node
 from ray._private.parameter import RayParams
-from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port
+from ray._raylet import DASHBOARD_AGENT_LISTEN_PORT_NAME, persist_port  # type: ignore[attr-defined]
 
 from streamrl.sweep.environment import REAL_HOME
 

@@ -41,7 +41,8 @@ class Request:
     @classmethod
     def of(cls, args: Namespace) -> Self:
         given = {field.name: getattr(args, field.name) for field in fields(cls)}
-        return cls(**given | {"out": absolute(args.out)})
+        given["out"] = absolute(args.out)
+        return cls(**given)
 
     @classmethod
     def parse(cls, words: list[str]) -> Self:

@@ -209,6 +209,6 @@ def _on_node[*Arguments, T](
             return function(*arguments)
         if node in live_nodes():
             options = {"num_cpus": 0, "max_retries": 0, "label_selector": {NODE_LABEL: node}}
-            call = ray.remote(**options)(lambda: function(*arguments))
+            call = ray.remote(lambda: function(*arguments)).options(**options)
             return ray.get(call.remote(), timeout=_NODE_SECONDS)
     return None
