@@ -44,7 +44,7 @@ def fill_replay(trial: Trial) -> None:
     """
     dqn, rng, played = trial._learner, np.random.default_rng(0), []
     for _ in range(5000):
-        dqn.pool.step(rng.integers(dqn.pool.num_actions, size=1))
+        dqn.pool.step(rng.integers(dqn.pool.actions.size, size=1))
         played.append(dqn.pool.obs[0].copy())
     for count in (dqn.settings.buffer_size, NEW_TRANSITIONS):
         trial.checkpoint()

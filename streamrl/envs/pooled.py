@@ -68,10 +68,6 @@ class Pool(ABC):
     def close(self) -> None: ...
 
     @property
-    def num_actions(self) -> int:
-        return self.actions.size
-
-    @property
     def exact(self) -> bool:
         """Whether its state, if restored, would go on as if it had never stopped."""
         return False
@@ -115,12 +111,12 @@ class Pool(ABC):
     def state(self) -> PoolState:
         return {"returns": self._returns.tolist(), "lengths": self._lengths.tolist()}
 
-    def restore(self, state: PoolState, seeds: Sequence[int] = ()) -> bool:
+    def restore(self, state: PoolState, seeds: Sequence[int]) -> bool:
         """Whether the games go on exactly where they were. If not, new ones follow `seeds`: call `catch_up`.
 
         A checkpoint of version 0.1 may bring back the shape and type of `obs` that its network was built for.
         """
-        exact = self._restore(state, seeds or self._all.tolist())
+        exact = self._restore(state, seeds)
         self._returns[:], self._lengths[:] = state.get("returns", 0), state.get("lengths", 0)
         return exact
 
