@@ -80,7 +80,8 @@ def _train(folder: RunFolder, spec: TrialSpec, stop: Stop) -> None:
             window, step = trial.advance(), trial.step
             if window and window["episodes"]:
                 score = f", return {window['mean_return']:.4g}"
-            show(trial.step, int(spec.config["steps"]) - trial.step, f"step {trial.step:,}{score}")
+            if not stop():  # the terminal may be gone
+                show(trial.step, int(spec.config["steps"]) - trial.step, f"step {trial.step:,}{score}")
 
 
 def _outcome(record: TrialRecord) -> str:

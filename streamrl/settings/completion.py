@@ -44,8 +44,11 @@ def completion(
     shares = []
     for key, field in fields.items():
         steps = int(values.get("steps", 0))
-        with blaming(raw[key]):
-            values[key] = _parse(field, raw[key], steps)
+        if key in given:
+            with blaming(raw[key]):
+                values[key] = _parse(field, raw[key], steps)
+        else:
+            values[key] = field.parse(raw[key], steps)
         if field.cap and key not in given and int(values[key]) > field.cap * steps:
             values[key] = int(field.cap * steps)
             shares.append(key)

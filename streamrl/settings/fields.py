@@ -38,6 +38,9 @@ class Field:
     kind: type | None = None
     words: tuple[str, ...] = ()
     whole_as_int: bool = False  # `int | float`
+    _parsed: dict[object, Value] = dataclasses.field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def default_for(self, family: str) -> Value:
         return self.by_family.get(family, self.by_family.get(FALLS_BACK_ON.get(family, ""), self.default))
@@ -48,8 +51,14 @@ class Field:
 
     def parse(self, given: object, steps: int = 0) -> Value:
         """The typed value of `given`, which may be text as it was typed."""
-        if given is None or isinstance(given, list | tuple | Mapping):
+        if given is None or isinstance(given, (list, tuple, dict)):
             raise BadInput(f"{self.name} takes one value; several go under grid, as grid.{self.name}=[a,b]")
+        key = type(given), str(given), steps if self.share else 0  # a grid gives each value many times
+        if key not in self._parsed:
+            self._parsed[key] = self._read(given, steps)
+        return self._parsed[key]
+
+    def _read(self, given: object, steps: int) -> Value:
         text = str(given).strip()
         for word in sorted(self.words, key=lambda word: word != text):
             if word.lower() == text.lower():
