@@ -1,8 +1,8 @@
 """The defaults that a run folder began with, which keep its trials' ids through an upgrade."""
 
 from dataclasses import dataclass
-from functools import cache
-from inspect import get_annotations
+from inspect import get_annotations, getmro
+from typing import cast
 
 from streamrl import user_code
 from streamrl.agents.table import settings_class
@@ -55,7 +55,12 @@ def pinned(cls: type[TrialSettings], agent: str, family: str, folder: Defaults) 
         rule = user_code.load(agent)
         if family in folder.get(inherited := f"rule:{getattr(rule, 'objective', '')}", {}):
             owner = inherited
-            own += [key for base in rule.__mro__ for key in get_annotations(base) if key in fields_of(cls)]
+            own += [
+                key
+                for base in getmro(cast(type, rule))
+                for key in get_annotations(base)
+                if key in fields_of(cls)
+            ]
     kept = folder.get(owner, {}).get(family)
     defaults = kept or _todays(settings_class(agent), family)
     missing = {} if kept else {owner: {family: defaults}}
@@ -63,6 +68,5 @@ def pinned(cls: type[TrialSettings], agent: str, family: str, folder: Defaults) 
     return Pinned(cls, family, defaults | {key: _todays(cls, family)[key] for key in own}, missing, folder)
 
 
-@cache
 def _todays(cls: type[TrialSettings], family: str) -> Config:
     return {key: field.default_for(family) for key, field in fields_of(cls).items()}

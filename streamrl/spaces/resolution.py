@@ -13,9 +13,7 @@ from streamrl.records import starts
 from streamrl.records.spec import Defaults, TrialSpec
 from streamrl.settings import Config, env_args
 from streamrl.settings.advice import no_effect, unknown_setting
-from streamrl.settings.base import TrialSettings
-from streamrl.settings.completion import build, completion, reference
-from streamrl.settings.completion import complete as complete
+from streamrl.settings.completion import completion, reference
 from streamrl.settings.fields import FALLS_BACK_ON, fields_of
 from streamrl.settings.values import blaming, folder_of
 from streamrl.spaces.pinning import Pinned, pinned
@@ -124,13 +122,6 @@ def resolve_env(given: object) -> str:
     from streamrl.envs.gymnasium.making import registered_spelling  # Gymnasium is slow to import
 
     return registered_spelling(env)
-
-
-def typed(config: Mapping[str, object]) -> TrialSettings:
-    """A resolved config as its agent's dataclass."""
-    optimizer = config.get("optimizer")
-    cls = settings_class(str(config["agent"]), str(optimizer) if user_code.is_reference(optimizer) else None)
-    return build(cls, config, family_of(str(config["env"])).name)
 
 
 def check_runnable(configs: Iterable[Config]) -> None:

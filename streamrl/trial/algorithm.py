@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from streamrl import user_code
-from streamrl.agents.table import AGENTS
+from streamrl.agents.table import AGENTS, BATCHED, STREAMING
 from streamrl.envs.families import family_of
 from streamrl.settings import Config
 
@@ -24,6 +24,7 @@ _LOOP = (
     "settings.base",
     "user_code.importer",
 )
+_STREAMING = ("agents.streaming_learner", "agents.declaring")
 _FOLLOWED = ("agents", "engine", "envs", "jit", "pickling", "seeds")
 
 
@@ -44,14 +45,10 @@ def case_of(config: Config) -> str:
 
 
 def source_digest(agent: str) -> str:
-    """Of the loop, the agent and all that they import. A user's agent may build on any of ours."""
-    names = [agent] if agent in AGENTS else sorted(AGENTS)
-    return _digest(
-        tuple(
-            getattr(AGENTS[name], "__module__", AGENTS[name]).partition(":")[0].removeprefix("streamrl.")
-            for name in names
-        )
-    )
+    """Of the loop, the agent and all that they import. A user's agent may build on any streaming one."""
+    entries = [AGENTS[agent]] if agent in AGENTS else STREAMING.values()
+    modules = tuple(entry.partition(":")[0].removeprefix("streamrl.") for entry in entries)
+    return _digest(modules if agent in BATCHED else (*modules, *_STREAMING))
 
 
 @cache
@@ -61,7 +58,7 @@ def _unchanged() -> dict[str, list[str]]:
 
 @cache
 def _digest(agents: tuple[str, ...]) -> str:
-    found: dict[str, bytes] = {}
+    found = {"agents.table": b""}  # it names every agent
     waiting = [*_LOOP, *agents]
     while waiting:
         if (name := waiting.pop()) not in found:

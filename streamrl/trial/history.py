@@ -66,7 +66,7 @@ class History:
 
 def telemetry(learner: Learner, settings: TrialSettings, window: Totals) -> dict[str, float]:
     """One row. It draws on streams of its own, so that `log_every` can't change training."""
-    playing = [game for game in getattr(learner, "unfinished", list)() if game[1]]
+    playing = [game for game in learner.unfinished() if game[1]]
     row = {
         "step": learner.step,
         "steps_per_second": round(window.steps / window.seconds, 1) if window.seconds else math.nan,

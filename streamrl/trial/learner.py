@@ -87,7 +87,7 @@ def evaluate(
     learner: Learner, seed: int, episodes: int, on_frame: Callable[[np.ndarray], object] | None = None
 ) -> list[float]:
     with GlobalRandom(derive(seed, Stream.GLOBAL_EVALUATION, learner.step)):
-        return learner.evaluate(episodes, on_frame) if on_frame else learner.evaluate(episodes)
+        return learner.evaluate(episodes, on_frame)
 
 
 def make_learner(config: Config, scratch: Path) -> Learner:

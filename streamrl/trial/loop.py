@@ -171,7 +171,7 @@ class Trial:
     def _finish(self) -> dict[str, float] | None:
         learner = self._learner
         is_of_use = not self._settings.follows_steps() or longer.has_a_past(self._config)
-        if is_of_use and not learner.diverged and getattr(learner, "exact", True):
+        if is_of_use and not learner.diverged and learner.exact:
             # Before the last window is cut short, as a longer run wouldn't cut it.
             longer.keep_end(self._folder, self.record, self._state(self._progress()))
         self._history.add_profile()  # of any periods since the last

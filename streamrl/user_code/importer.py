@@ -117,7 +117,7 @@ def _files(sources: Sources) -> dict[str, File | None]:
 
 
 def _source(file: File | None) -> tuple[str, bytes] | None:
-    return file and (file.name, file.source)
+    return (file.name, file.source) if file else None
 
 
 def _forget() -> None:
