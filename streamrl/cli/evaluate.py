@@ -80,9 +80,8 @@ def _play(record: TrialRecord, args: Namespace, videos: Path) -> tuple[list[floa
         video = videos / f"{record.id}.gif" if args.video else None
         if video:
             film(agent, video, args.video_steps or 1000)
-        return agent.evaluate(args.episodes or int(record.config.get("eval_episodes", 10))), video and str(
-            video
-        )
+        episodes = args.episodes or int(record.config.get("eval_episodes", 10))
+        return agent.evaluate(episodes), str(video) if video else None
 
 
 def _line(record: TrialRecord, returns: list[float], video: str | None) -> str:

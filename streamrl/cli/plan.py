@@ -38,7 +38,7 @@ def run(args: Namespace) -> int:
     if folder:
         user_code.search(folder.code)
     space = load_space(args.space, args.overrides)
-    specs = space.trials(folder and folder.defaults)
+    specs = space.trials(folder.defaults if folder else None)
     configs = [spec.config for spec in specs]
     preflight(configs)
     steps, notes = planned_steps(specs, space.halving), notices(folder, specs) if folder else []

@@ -2,6 +2,7 @@
 
 import time
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -66,18 +67,21 @@ def _run(args: Namespace, stop: Stop) -> int:
 
 def _train(folder: RunFolder, spec: TrialSpec, stop: Stop) -> None:
     from streamrl.cli.progress import progress
-    from streamrl.sweep.watchdog import watchdog
+    from streamrl.sweep.watchdog import START_SECONDS, watchdog
     from streamrl.trial.loop import Trial
 
-    step, resumes = 0, bool(folder.trial(spec.id).attempts)
+    resumes = bool(folder.trial(spec.id).attempts)
     stall_seconds = float(spec.config["stall_seconds"])
-    with watchdog(stall_seconds, lambda: step, stop), progress() as show, Trial(folder, spec) as trial:
+    with progress() as show, ExitStack() as stack:
+        with watchdog(stall_seconds and max(stall_seconds, START_SECONDS), lambda: 0):
+            trial = stack.enter_context(Trial(folder, spec))
+        stack.enter_context(watchdog(stall_seconds, lambda: trial.step, stop))
         if trial.step and not trial.finished and resumes:
             inexact = "" if trial.record.attempts[-1]["exact"] else ", with fresh episodes"
             say(f"Resuming trial {spec.id} from step {trial.step:,}{inexact}.")
         score = ""
         while not trial.finished and not stop():
-            window, step = trial.advance(), trial.step
+            window = trial.advance()
             if window and window["episodes"]:
                 score = f", return {window['mean_return']:.4g}"
             if not stop():  # the terminal may be gone

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from streamrl.errors import BadInput
 from streamrl.records import RunFolder, TrialRecord, TrialWriter, starts
 from streamrl.records.spec import TrialSpec
 from streamrl.seeds import GlobalRandom
@@ -60,6 +61,10 @@ def from_step_0(config: Config, scratch: Path, make: Maker) -> Beginning:
         learner = make(config, scratch)
         stack.callback(learner.close)
         if "start_from" in config:
-            learner.start_from(starts.load(str(config["start_from"])))
+            source = str(config["start_from"])
+            try:
+                learner.start_from(starts.load(source))
+            except BadInput as error:
+                raise BadInput(f"can't start_from trial {source.partition('@')[0]}: {error}") from error
         stack.pop_all()
     return Beginning(learner, random)

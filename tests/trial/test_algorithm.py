@@ -37,6 +37,7 @@ def edit(tmp_path, monkeypatch):
         ("settings/base.py", "step / steps", "(step / steps) ** 2", {"stream_q", "dqn"}),
         ("engine/batched/replay.py", "\nclass ", "\nX = 1\nclass ", {"dqn"}),
         ("agents/qrc.py", "\nclass ", "\nX = 1\nclass ", set()),
+        ("agents/table.py", '"qrc":', '"new": "new:New", "qrc":', set()),
         ("seeds.py", '"""62 bits', '# A comment.\n\n    """Sixty-two bits', set()),
     ],
 )
