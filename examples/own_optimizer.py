@@ -23,7 +23,7 @@ class Lion(torch.optim.Optimizer):
     def step(self):
         for group in self.param_groups:
             for weight in group["params"]:
-                # Whatever is in `self.state` is checkpointed.
+                # Checkpoints keep this, and any other state.
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
                 weight.sub_(weight.grad.lerp(momentum, group["blend"]).sign(), alpha=group["lr"])
                 momentum.lerp_(weight.grad, 1 - group["decay"])
@@ -35,7 +35,7 @@ class Lion(torch.optim.Optimizer):
 
 
 def normed_mlp(observation_shape, outputs):
-    """DQN asks for an output for each action. PPO asks for one more: the last is the value."""
+    """DQN asks for an output for each action. PPO asks for its policy's, and last the value."""
     return nn.Sequential(
         nn.Flatten(),
         nn.Linear(math.prod(observation_shape), 128),

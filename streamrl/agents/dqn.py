@@ -106,7 +106,7 @@ class DQN(BatchedLearner[DQNSettings]):
             pool.actions.size, math.ceil(settings.target_every / settings.train_every), target=True
         )
         self.replay = Replay(
-            settings.buffer_size, settings.steps, pool.obs[0], pool.frame_stack, self._scratch
+            min(settings.buffer_size, settings.steps), pool.obs[0], pool.frame_stack, self._scratch
         )
         self.update = self.model.on_device(self._descend)
 

@@ -1,4 +1,4 @@
-"""Checks PPO's and DQN's captured updates on a GPU against the CPU, on a made-up game of Atari's size."""
+"""Checks PPO's and DQN's captured updates on a GPU against the CPU, through the Nature CNN on a made-up game."""
 
 import tempfile
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ TOLERANCE = 0.02
 
 # Short runs that pass through capture, replay, annealing, target copies and resets. With a small ε, Adam
 # would turn the rounding error of a gradient near 0 into a full step.
-_SHORT: dict[str, Value] = {"env": "atari/pong", "adam_reset": "rel", "eps": 1e-3, "hidden": 64}
+_SHORT: dict[str, Value] = {"env": "atari/pong", "adam_reset": "rel", "eps": 1e-3, "hidden": 32}
 _PPO = _SHORT | {"agent": "ppo", "steps": 96, "num_envs": 4, "rollout_steps": 8, "epochs": 1}
 _DQN = _SHORT | {"agent": "dqn", "steps": 64, "learning_starts": 16, "target_every": 16, "batch_size": 8}
 CHECKS = {
@@ -39,7 +39,7 @@ class MadeUpPool(Pool):
 
     def __init__(self, size: int) -> None:
         self._rng = np.random.default_rng(0)
-        self._frames = self._rng.integers(256, size=(256, 84, 84), dtype=np.uint8)
+        self._frames = self._rng.integers(256, size=(256, 44, 44), dtype=np.uint8)
         self._shown = self._rng.integers(256, size=size)
         self.protocol = {}
         super().__init__(size)

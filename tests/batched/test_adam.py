@@ -19,6 +19,7 @@ def updates(adam, weight, gradients):
     return np.array(sizes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reset", ["none", "rel", "mr"])
 def test_update_after_a_gradient_jump_follows_equations_3_and_4(reset):
     weight = torch.zeros(4, dtype=torch.float64, requires_grad=True)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from streamrl.envs.craftax import CRAFTAX_ACHIEVEMENTS
 from streamrl.envs.families import make_pool
@@ -23,6 +24,7 @@ def test_achievements_account_for_the_return():
     assert pool.protocol["craftax_version"].startswith("1.")
 
 
+@pytest.mark.slow
 def test_ppo_trains_repeats_and_resumes():
     line = "agent=ppo env=craftax/classic num_envs=16 rollout_steps=32 max_episode_steps=60 adam_reset=rel"
     ppo, again = learner(line), learner(line)

@@ -22,7 +22,7 @@ class Game:
         self.rng, self.stack, self.end_rate = np.random.default_rng(seed), stack, end_rate
         self.naive = deque(maxlen=capacity)
         self.obs = self.first_obs()
-        self.replay = Replay(capacity, 10**9, self.obs, stack, folder)
+        self.replay = Replay(capacity, self.obs, stack, folder)
 
     def frame(self):
         return self.rng.integers(256 if self.rng.random() < 0.8 else 1, size=(1, 2, 3), dtype=np.uint8)
@@ -71,8 +71,7 @@ def test_same_stacks_as_a_naive_buffer_across_ends_wraps_and_resumes(stack, capa
     for _ in range(30):
         game.play(int(game.rng.choice([1, 7, 60, 260], p=[0.3, 0.3, 0.3, 0.1])))
         found = contents(game.replay)
-        assert found == list(game.naive)[-len(found) :]
-        assert len(found) >= len(game.naive) * (1 if end_rate < 1 / 16 else 0.5)
+        assert found == list(game.naive)
         state = game.replay.save()
         if game.rng.random() < 0.5:
             game.replay = restored(state, capacity, stack, tmp_path)
@@ -135,7 +134,7 @@ def test_a_failed_save_leaves_nothing_and_the_next_makes_up_for_it(tmp_path, mon
 
 def test_a_million_atari_transitions_take_under_8_gb(tmp_path):
     tracemalloc.start()
-    replay = Replay(10_000, 10**9, np.zeros((4, 84, 84), np.uint8), 4, tmp_path)
+    replay = Replay(10_000, np.zeros((4, 84, 84), np.uint8), 4, tmp_path)
     for step in range(12_000):
         replay.add(0, 0.0, np.full((4, 84, 84), step % 256, np.uint8))
     _, peak = tracemalloc.get_traced_memory()

@@ -4,7 +4,7 @@ import hashlib
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow
@@ -25,6 +25,8 @@ class ReplayState(TypedDict):
     segments: list[Segment]
     first: int
     stack: list[int]
+    slots: NotRequired[int]
+    lost: NotRequired[int]
 
 
 class Ring:
@@ -32,11 +34,24 @@ class Ring:
 
     def __init__(self, rows: np.ndarray) -> None:
         self._rows = rows
-        self.end = 0
+        self.end = self.lost = 0  # the rows before `lost` were gone by the time that the ring grew
 
     @property
     def oldest(self) -> int:
-        return max(0, self.end - len(self._rows))
+        return max(self.lost, self.end - len(self._rows))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def grow(self, size: int) -> None:
+        shape = (size, *self._rows.shape[1:])
+        if self.end <= len(self._rows) < size:  # no row moves, so gigabytes need no second copy
+            self._rows.resize(shape, refcheck=False)
+        elif len(self._rows) < size:
+            self.lost, rows = self.oldest, np.empty(shape, self._rows.dtype)
+            for number in range(self.lost, self.end):
+                rows[number % size] = self[number]
+            self._rows = rows
 
     def append(self, row: np.ndarray | tuple) -> int:
         self._rows[self.end % len(self._rows)] = row
@@ -57,13 +72,12 @@ class Replay:
     """A transition names its frames: all but the last are its observation, and all but the first the next.
 
     Each lost life or time-out takes one frame more than its transitions, and there is room for one in 16
-    steps. Where they come faster, the oldest transitions go early, with their frames.
+    steps. Where they come faster, the room grows.
     """
 
-    def __init__(self, capacity: int, steps: int, obs: np.ndarray, frame_stack: int, folder: Path) -> None:
-        """It takes no more room than `steps` can fill, but holds what it would in a longer run."""
+    def __init__(self, capacity: int, obs: np.ndarray, frame_stack: int, folder: Path) -> None:
         self._frame_stack, self._folder = frame_stack, folder
-        slots = min(capacity + capacity // 16, steps * (1 + frame_stack)) + 4 * frame_stack
+        slots = capacity + capacity // 16 + 4 * frame_stack
         self._frames = Ring(np.empty((slots, obs.size // frame_stack), obs.dtype))
         fields = [
             ("frames", "<i8", (frame_stack + 1,)),
@@ -71,8 +85,8 @@ class Replay:
             ("reward", "<f4"),
             ("terminated", "?"),
         ]
-        self._transitions = Ring(np.empty(min(capacity, steps), fields))
-        self._first = 0  # the oldest transition that still has its frames
+        self._transitions = Ring(np.empty(capacity, fields))
+        self._first = self._first_frame = 0  # the oldest that are needed
         self._stack: list[int] = []
         self._segments: list[Segment] = []  # the files of the last state
         self.start(obs)
@@ -88,7 +102,7 @@ class Replay:
             number = next(same, None)
             stack.append(self._frames.append(frame) if number is None else number)
         self._stack = stack
-        self._drop_overwritten()
+        self._make_room()
 
     def add(self, action: int, reward: float, next_obs: np.ndarray | None) -> None:
         """`next_obs` is None at a terminal, where no loss reads it."""
@@ -98,7 +112,7 @@ class Replay:
             newest = self._frames.append(next_obs.reshape(self._frame_stack, -1)[-1])
             self._transitions.append(([*self._stack, newest], action, reward, False))
             self._stack = [*self._stack[1:], newest]
-        self._drop_overwritten()
+        self._make_room()
 
     def sample(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Frames, and columns of actions, rewards and terminal flags, of transitions drawn uniformly."""
@@ -107,14 +121,15 @@ class Replay:
             drawn[name][:, None].copy() for name in ("action", "reward", "terminated")
         )
 
-    def _drop_overwritten(self) -> None:
+    def _make_room(self) -> None:
+        """So that the next observation overwrites no frame that a transition names."""
         self._first = max(self._first, self._transitions.oldest)
-        while (
-            self._frames.oldest
-            and len(self)
-            and min(self._transitions[self._first]["frames"].tolist()) < self._frames.oldest
-        ):
-            self._first += 1
+        wanted = self._frames.end + self._frame_stack
+        if wanted - self._first_frame > len(self._frames):
+            named = self._transitions[self._first]["frames"].tolist() if len(self) else self._stack
+            self._first_frame = min(named)
+            if wanted - self._first_frame > len(self._frames):
+                self._frames.grow(len(self._frames) * 9 // 8 + self._frame_stack)
 
     def save(self) -> ReplayState:
         """Writes what is new to one more file. Files never change, so later steps can't spoil a state.
@@ -135,13 +150,22 @@ class Replay:
         for path in self._folder.glob("replay-*"):
             if path.name not in needed:
                 path.unlink()
-        return {"segments": self._segments, "first": self._first, "stack": self._stack}
+        return {
+            "segments": self._segments,
+            "first": self._first,
+            "stack": self._stack,
+            "slots": len(self._frames),
+            "lost": self._frames.lost,
+        }
 
     def restore(self, state: ReplayState) -> None:
+        self._frames.grow(state.get("slots", 0))
         for segment in state["segments"]:
             self._read(segment)
         self._segments, self._first, self._stack = state["segments"], state["first"], state["stack"]
         (_, self._frames.end), (_, self._transitions.end) = self._segments[-1]["rows"]
+        self._frames.lost, self._first_frame = state.get("lost", 0), 0
+        self._make_room()
 
     def _memory(self, rows: list[list[int]]) -> Iterator[memoryview]:
         for part in (*self._frames.memory(*rows[0]), *self._transitions.memory(*rows[1])):
