@@ -180,6 +180,6 @@ class DQN(BatchedLearner[DQNSettings]):
     def restore(self, state: State) -> bool:
         exact = super().restore(state)
         self.replay.restore(state["replay"])
-        if not exact:
+        if self._restarts > state["restarts"]:
             self.replay.start(self.pool.obs[0])
         return exact

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map, tree_map_only, tree_structure
 
 from streamrl.engine import snapshot
 from streamrl.engine.optimizer_settings import Source, factory_of, name_of, settings_for
-from streamrl.engine.variables import is_users
+from streamrl.engine.variables import is_users, outer_variables
 from streamrl.errors import BadInput
 from streamrl.seeds import GlobalRandom
 
@@ -81,12 +81,15 @@ def restore(
     state: Mapping[str, object],
     others: Sequence[object] = (),
     kept: Sequence[Tensor] = (),
-) -> None:
-    """For a new optimiser, with the same `others` and `kept`, whose weights are back already."""
+) -> bool:
+    """For a new optimiser, with the same `others` and `kept`, whose weights are back already.
+
+    Gives whether `state` is known to be whole, which one of version 0.1 may not be.
+    """
     if isinstance(saved := state.get("snapshot"), bytes):
         snapshot.restore([optimizer, *others], [*_origins[optimizer][0], *kept], saved)
-    else:
-        _restore_format_1(optimizer, state)
+        return True
+    return _restore_version_0_1(optimizer, state) and not others
 
 
 def rehearse(optimizer: Optimizer, others: Sequence[object] = (), kept: Sequence[Tensor] = ()) -> bool:
@@ -216,7 +219,7 @@ def _set_mode(optimizer: Optimizer, mode: str) -> None:
         getattr(optimizer, mode)()
 
 
-def _restore_format_1(optimizer: Optimizer, state: Mapping[str, object]) -> None:
+def _restore_version_0_1(optimizer: Optimizer, state: Mapping[str, object]) -> bool:
     """From a `state_dict`, and the attributes that held tensors or numbers. The step size stays as it is."""
     device = _origins[optimizer][0][0].device
     saved = tree_map_only(Tensor, lambda tensor: tensor.to(device, copy=True).contiguous(), dict(state))
@@ -224,6 +227,10 @@ def _restore_format_1(optimizer: Optimizer, state: Mapping[str, object]) -> None
     inner = [part for _, part in parts_of(optimizer) if isinstance(part, Optimizer)]
     shared = [part for part in inner if part.state is optimizer.state]
     optimizer.load_state_dict(saved["state_dict"])
+    weights = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for number, entries in saved["state_dict"].get("state", {}).items():
+        if isinstance(number, int) and weights[number] in optimizer.state:
+            optimizer.state[weights[number]] = entries  # torch has cast them to the weights' type
     for part in shared:
         part.state, part.param_groups = optimizer.state, optimizer.param_groups
     for part in (optimizer, *inner):
@@ -233,6 +240,9 @@ def _restore_format_1(optimizer: Optimizer, state: Mapping[str, object]) -> None
         current = getattr(optimizer, name, None)
         alike = tree_structure(current) == tree_structure(value)
         setattr(optimizer, name, tree_map(_in_place, current, value) if alike else value)
+    unsaved = vars(optimizer).keys() - saved["attributes"].keys() - vars(Optimizer(weights, {})).keys()
+    constants = all(isinstance(getattr(optimizer, name), str | None) for name in unsaved)
+    return constants and not outer_variables([type(optimizer)])
 
 
 def _in_place(current: object, saved: object) -> object:

@@ -5,25 +5,19 @@ import io
 import numpy as np
 import torch
 
-from streamrl.agents.dqn import DQN
-from streamrl.agents.ppo import PPO
+from streamrl.agents.table import agent_class, typed
 from streamrl.envs.actions import Actions
-from streamrl.envs.families import family_of
 from streamrl.envs.pooled import Played, Pool
-from streamrl.settings.completion import build, complete, reference
-from streamrl.spaces import parse_overrides
+from streamrl.spaces import parse_overrides, resolve
 
 
 def settings(line, **more):
-    given = parse_overrides(line.split()) | more
-    cls = {"ppo": PPO, "dqn": DQN}[given["agent"]].settings_type(reference(given.get("optimizer")))
-    family = family_of(given["env"]).name
-    return build(cls, complete(cls, given, family), family)
+    return typed(resolve(parse_overrides(line.split()) | more).config)
 
 
 def learner(line, scratch=None, pool=None, **more):
     made = settings(line, **more)
-    return {"ppo": PPO, "dqn": DQN}[made.agent](made, scratch, pool)
+    return agent_class(made.agent)(made, scratch, pool)
 
 
 def after_each_update(trained, note):

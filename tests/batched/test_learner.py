@@ -10,7 +10,7 @@ import torch
 
 from streamrl import BadInput, heartbeat
 from streamrl.agents.dqn import DQN
-from streamrl.spaces import load_space, parse_overrides, resolve
+from streamrl.spaces import load_space
 from tests.batched.helpers import learner, settings, through_a_file, weights
 
 SMALL = {
@@ -209,7 +209,7 @@ for line in {list(SMALL.values())}:
 )
 def test_settings_that_do_not_fit_are_refused(line, message):
     with pytest.raises(BadInput, match=message):
-        resolve(parse_overrides(line.split()))
+        settings(line)
 
 
 def test_a_trial_that_would_outgrow_the_machine_is_refused_at_once(monkeypatch):

@@ -181,13 +181,17 @@ def test_adam_reset_reaches_a_users_adamw():
         settings(PPO, optimizer=LION, adam_reset="rel")
 
 
-def test_an_optimiser_in_the_first_releases_checkpoint_resumes_and_is_annealed():
-    first, resumed = with_optimizer("Aliases"), with_optimizer("Aliases")
+@pytest.mark.parametrize(("name", "known_whole"), [("AdamW", True), ("Aliases", False), ("InFloat64", False)])
+def test_an_optimiser_in_a_checkpoint_of_version_0_1_resumes_and_is_annealed(name, known_whole):
+    first, resumed = with_optimizer(name), with_optimizer(name)
     first.advance(32)
     old = {"state_dict": first.model.descent.optimizer.state_dict(), "attributes": {}}
     state = through_a_file(first.state() | {"optimizer": old})
     del state["normalisers"], state["meter"]["by_layer"]
-    assert resumed.restore(state)
+    assert resumed.restore(state) == known_whole
+    torch.testing.assert_close(
+        resumed.model.descent.optimizer.state_dict()["state"], old["state_dict"]["state"]
+    )
     first.advance(96), resumed.advance(96)
     torch.testing.assert_close(weights(resumed.network), weights(first.network))
 

@@ -99,12 +99,13 @@ class Descent:
         users = snapshot.save(self._modules, self._weights) if self._modules else None
         return self.final() | {"share": self._share, "networks": users}
 
-    def restore(self, state: Mapping[str, object]) -> None:
-        """Call it once the networks have their weights back."""
+    def restore(self, state: Mapping[str, object]) -> bool:
+        """Call it once the networks have their weights back. Gives whether nothing can have been lost."""
         self._load_moments(state)
         self._share = float(str(state.get("share", 1.0)))
         if isinstance(users := state.get("networks"), bytes):
             snapshot.restore(self._modules, self._weights, users)
+        return users is not None or not self._modules
 
     def final(self) -> dict[str, object]:
         return {"state": copied(dict(enumerate(self._moments)))}
@@ -156,9 +157,9 @@ class OwnDescent(Descent):
     def state(self) -> dict[str, object]:
         return own_optimizer.state_of(self.optimizer, self._modules, self._weights) | {"share": self._share}
 
-    def restore(self, state: Mapping[str, object]) -> None:
-        own_optimizer.restore(self.optimizer, state, self._modules, self._weights)
+    def restore(self, state: Mapping[str, object]) -> bool:
         self._share = float(str(state.get("share", 1.0)))
+        return own_optimizer.restore(self.optimizer, state, self._modules, self._weights)
 
     def final(self) -> dict[str, object]:
         return own_optimizer.state_of(self.optimizer)

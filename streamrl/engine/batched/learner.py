@@ -217,7 +217,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
         return state
 
     def restore(self, state: State) -> bool:
-        """Whether the games go on where they were. If they couldn't be saved, others stand in for them."""
+        """Whether all goes on where it was. If the games couldn't be saved, others stand in for them."""
         before = self.pool.obs
         seeds = training_seeds(self.settings.seed, len(before), state["restarts"] + 1)
         exact = self.pool.restore(state["pool"], seeds)
@@ -225,7 +225,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
             self._build()  # the trial began under a version that saw this environment otherwise
         self.step, self._restarts = state["step"], state["restarts"] + (not exact)
         self.model.load_weights(state["network"], state.get("target"))
-        self.model.descent.restore(state["optimizer"])
+        whole = self.model.descent.restore(state["optimizer"])
         self.model.random.states |= state["torch_rng"]
         self.normalisers.restore(state.get("normalisers", {}), same_games=exact)
         self.meter.restore(state["meter"])
@@ -234,7 +234,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
             rng = np.random.default_rng([self.settings.seed, self.step, 2, self._restarts])
             with self.model.undisturbed(self.step):
                 self.pool.catch_up(lambda obs: self._act_on(obs, rng, False))
-        return exact
+        return exact and whole
 
     def final(self) -> Final:
         with self.model.undisturbed(self.step), self.model.evaluating():
