@@ -17,10 +17,11 @@ from streamrl.engine.batched import memory
 from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.device import Array
 from streamrl.engine.batched.layers import Dense
-from streamrl.engine.batched.learner import DIAGNOSED_ROWS, BatchedLearner, State
+from streamrl.engine.batched.learner import DIAGNOSED_ROWS, BatchedLearner
 from streamrl.engine.batched.networks import Observations, torso
 from streamrl.engine.batched.normalisers import Normalisers
 from streamrl.engine.batched.replay import Replay
+from streamrl.engine.batched.state import State
 from streamrl.envs.families import family_of
 from streamrl.envs.pooled import Pool
 from streamrl.errors import BadInput

@@ -9,11 +9,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_map, tree_map_only, tree_structure
 
-from streamrl.engine import snapshot
+from streamrl.engine import old_optimizer_state, snapshot
 from streamrl.engine.optimizer_settings import Source, factory_of, name_of, settings_for
-from streamrl.engine.variables import is_users, outer_variables
+from streamrl.engine.variables import is_users
 from streamrl.errors import BadInput
 from streamrl.seeds import GlobalRandom
 
@@ -89,7 +88,8 @@ def restore(
     if isinstance(saved := state.get("snapshot"), bytes):
         snapshot.restore([optimizer, *others], [*_origins[optimizer][0], *kept], saved)
         return True
-    return _restore_version_0_1(optimizer, state) and not others
+    parts = [part for _, part in parts_of(optimizer)]
+    return old_optimizer_state.restore(optimizer, parts, state) and not others
 
 
 def rehearse(optimizer: Optimizer, others: Sequence[object] = (), kept: Sequence[Tensor] = ()) -> bool:
@@ -217,37 +217,3 @@ def _has_modes(optimizer: object) -> bool:
 def _set_mode(optimizer: Optimizer, mode: str) -> None:
     if _has_modes(optimizer):
         getattr(optimizer, mode)()
-
-
-def _restore_version_0_1(optimizer: Optimizer, state: Mapping[str, object]) -> bool:
-    """From a `state_dict`, and the attributes that held tensors or numbers. The step size stays as it is."""
-    device = _origins[optimizer][0][0].device
-    saved = tree_map_only(Tensor, lambda tensor: tensor.to(device, copy=True).contiguous(), dict(state))
-    step_sizes = [group["lr"] for group in optimizer.param_groups]
-    inner = [part for _, part in parts_of(optimizer) if isinstance(part, Optimizer)]
-    shared = [part for part in inner if part.state is optimizer.state]
-    optimizer.load_state_dict(saved["state_dict"])
-    weights = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    for number, entries in saved["state_dict"].get("state", {}).items():
-        if isinstance(number, int) and weights[number] in optimizer.state:
-            optimizer.state[weights[number]] = entries  # torch has cast them to the weights' type
-    for part in shared:
-        part.state, part.param_groups = optimizer.state, optimizer.param_groups
-    for part in (optimizer, *inner):
-        for group, step_size in zip(part.param_groups, step_sizes, strict=False):
-            group["lr"] = step_size
-    for name, value in saved["attributes"].items():
-        current = getattr(optimizer, name, None)
-        alike = tree_structure(current) == tree_structure(value)
-        setattr(optimizer, name, tree_map(_in_place, current, value) if alike else value)
-    unsaved = vars(optimizer).keys() - saved["attributes"].keys() - vars(Optimizer(weights, {})).keys()
-    constants = all(isinstance(getattr(optimizer, name), str | None) for name in unsaved)
-    return constants and not outer_variables([type(optimizer)])
-
-
-def _in_place(current: object, saved: object) -> object:
-    """A tensor may share its memory with another, or with a weight."""
-    if isinstance(current, Tensor) and isinstance(saved, Tensor) and current.shape == saved.shape:
-        current.data.copy_(saved)
-        return current
-    return saved

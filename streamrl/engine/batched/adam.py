@@ -1,11 +1,10 @@
 """Adam on local time."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
+from torch.optim.optimizer import ParamsT, StateDict
 
 from streamrl.errors import unknown
 
@@ -32,20 +31,20 @@ class ResettableAdam(torch.optim.Adam):
     The other arguments are torch's. The fused kernel is the default wherever it applies.
     """
 
-    def __init__(self, params: ParamsT, *args: Any, reset: str = "none", **options: Any) -> None:
+    def __init__(self, params: ParamsT, *args: object, reset: str = "none", **options: object) -> None:
         if reset not in _ZEROED:
             raise unknown("reset", reset, _ZEROED)
-        super().__init__(params, *args, **options)
+        super().__init__(params, *args, **options)  # type: ignore[arg-type]
         self.defaults["reset"] = reset
         for group in self.param_groups:
             self._complete(group)
 
-    def add_param_group(self, param_group: dict[str, Any]) -> None:
+    def add_param_group(self, param_group: StateDict) -> None:
         super().add_param_group(param_group)
         if "reset" in self.defaults:
             self._complete(self.param_groups[-1])
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: StateDict) -> None:
         """Also takes the state of a plain Adam. The reset policy stays this optimiser's own."""
         policies = [group["reset"] for group in self.param_groups]
         super().load_state_dict(state_dict)
@@ -58,7 +57,7 @@ class ResettableAdam(torch.optim.Adam):
         for group in self.param_groups:
             forget((self.state.get(parameter, {}) for parameter in group["params"]), group["reset"])
 
-    def _complete(self, group: dict[str, Any]) -> None:
+    def _complete(self, group: StateDict) -> None:
         if group.setdefault("reset", self.defaults["reset"]) not in _ZEROED:
             raise unknown("reset", group["reset"], _ZEROED)
         if group["fused"] is None and group["foreach"] is None and not group["differentiable"]:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import ClassVar, NotRequired, TypedDict
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,44 +14,21 @@ from torch import Tensor, nn
 
 from streamrl import heartbeat
 from streamrl.engine import diagnostics, own_optimizer
-from streamrl.engine.batched import normalisers
 from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.device import Array, Step
 from streamrl.engine.batched.memory import refuse_unless_it_fits
-from streamrl.engine.batched.meter import Meter, MeterState
-from streamrl.engine.batched.model import Model, Weights, weights_of
+from streamrl.engine.batched.meter import Meter
+from streamrl.engine.batched.model import Model, weights_of
 from streamrl.engine.batched.networks import Observations, own_network
 from streamrl.engine.batched.normalisers import Normalisers
-from streamrl.engine.batched.replay import ReplayState
+from streamrl.engine.batched.state import Final, State
 from streamrl.envs.families import make_pool
 from streamrl.envs.pool_seeds import evaluation_seed, training_seeds
-from streamrl.envs.pooled import Pool, PoolState
+from streamrl.envs.pooled import Pool
 from streamrl.envs.task import Task
 from streamrl.errors import BadInput
 
 DIAGNOSED_ROWS = 128  # observations on which units count as dormant
-
-
-class State(TypedDict):
-    step: int
-    network: Weights
-    target: NotRequired[Weights]
-    optimizer: dict[str, object]
-    normalisers: NotRequired[normalisers.State]
-    meter: MeterState
-    rng: str
-    torch_rng: dict[str, Tensor]
-    restarts: int
-    pool: PoolState
-    replay: NotRequired[ReplayState]
-
-
-class Final(TypedDict):
-    network: Weights
-    normalisers: normalisers.State
-    networks: NotRequired[dict[str, Weights]]
-    optimizer: NotRequired[dict[str, object]]
-    attributes: NotRequired[dict[str, bytes]]  # what a user's network holds beside its weights, by its name
 
 
 class BatchedLearner[S: BatchedSettings](ABC):
