@@ -1,4 +1,4 @@
-"""Checks PPO's and DQN's captured updates on a GPU against the CPU, through the Nature CNN on a made-up game."""
+"""Checks PPO's and DQN's captured updates on a GPU against the CPU, on a made-up game of images."""
 
 import tempfile
 from collections.abc import Mapping

@@ -1,5 +1,6 @@
 """A user's optimiser as version 0.1 saved it: its `state_dict`, and attributes with tensors or numbers."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 
 from torch import Tensor
@@ -16,7 +17,8 @@ def restore(optimizer: Optimizer, parts: Iterable[object], state: Mapping[str, o
     step_sizes = [group["lr"] for group in optimizer.param_groups]
     inner = [part for part in parts if isinstance(part, Optimizer)]
     shared = [part for part in inner if part.state is optimizer.state]
-    optimizer.load_state_dict(saved["state_dict"])
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of the cast that is undone below
+        optimizer.load_state_dict(saved["state_dict"])
     weights = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for number, entries in saved["state_dict"].get("state", {}).items():
         if isinstance(number, int) and weights[number] in optimizer.state:

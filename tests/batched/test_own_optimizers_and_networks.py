@@ -8,6 +8,7 @@ import torch
 
 from streamrl import BadInput
 from streamrl.seeds import GlobalRandom
+from streamrl.settings.completion import complete
 from streamrl.spaces import resolve
 from tests.batched.helpers import after_each_update, learner, settings, through_a_file, weights
 
@@ -178,7 +179,7 @@ def test_adam_reset_reaches_a_users_adamw():
     ppo.advance(48)
     assert seen == [1, 2] * 3
     with pytest.raises(BadInput, match="adam_reset"):
-        settings(PPO, optimizer=LION, adam_reset="rel")
+        complete(type(settings(PPO, optimizer=LION)), {"optimizer": LION, "adam_reset": "rel"}, "gym")
 
 
 @pytest.mark.parametrize(("name", "known_whole"), [("AdamW", True), ("Aliases", False), ("InFloat64", False)])

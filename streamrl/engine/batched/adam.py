@@ -16,7 +16,7 @@ def forget(states: Iterable[dict[str, Tensor | int]], reset: str) -> None:
     """Applies a reset policy to Adam's state for each weight. In place, as a CUDA graph holds addresses."""
     for state in states if _ZEROED[reset] else ():
         for name in state.keys() & _ZEROED[reset]:
-            state[name] = state[name].zero_() if isinstance(state[name], Tensor) else 0
+            state[name] = value.zero_() if isinstance(value := state[name], Tensor) else 0
 
 
 class ResettableAdam(torch.optim.Adam):

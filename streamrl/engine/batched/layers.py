@@ -26,7 +26,7 @@ class _OneDNNLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: BackwardCFunction, dy: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        x, weight = ctx.saved_tensors
+        x, weight = ctx.saved_tensors  # type: ignore[misc]
         dx = _product(dy, weight.t()) if ctx.needs_input_grad[0] else None
         return dx, _product(dy.t(), x.t()), dy.sum(0)
 
