@@ -57,7 +57,8 @@ def _follow(
     unwanted: Callable[[], bool],
     output: BinaryIO,
 ) -> int | None:
-    review, deadline, dismissed = time.monotonic() + REVIEW_SECONDS, math.inf, False
+    review, dismissed = time.monotonic() + REVIEW_SECONDS, False
+    deadlines: dict[bool, float] = {}
     cluster.warned.clear()
     while cluster.alive():
         _relay(output)
@@ -69,10 +70,11 @@ def _follow(
             # The sweep has yet to start, or Slurm is about to kill this job: the next allocation will tell.
             if not cluster.sweeps() and (signals.ended_by_slurm or not cluster.warned):
                 return None
-            if deadline == math.inf and (seconds := _seconds_to_stop(signals)) < math.inf:
+            cause = signals.ended_by_slurm  # TERM may follow a warning, and leave less time
+            if cause not in deadlines and (seconds := _seconds_to_stop(signals)) < math.inf:
                 say(f"the trials have {seconds:.0f} s to stop")
-                deadline = time.monotonic() + seconds
-            if time.monotonic() > deadline:
+                deadlines[cause] = time.monotonic() + seconds
+            if time.monotonic() > min(deadlines.values(), default=math.inf):
                 say("the sweep hasn't stopped in time; its trials keep their last checkpoints")
                 return None
         if client.poll() is not None:

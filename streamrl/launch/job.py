@@ -12,7 +12,7 @@ from streamrl.launch import slurm
 from streamrl.launch.cluster import NotStarted, Signals, Unfit, ray_cluster
 from streamrl.launch.driver import run_sweep
 from streamrl.launch.node import say
-from streamrl.launch.share import Share
+from streamrl.launch.share import SUCCESSOR, Share
 from streamrl.launch.snapshot import Snapshot, check_libraries, unpacked
 from streamrl.records import RunFolder, TrialRecord
 from streamrl.sweep.request import Request
@@ -32,10 +32,13 @@ class Allocation:
         job_id, out = os.environ["SLURM_JOB_ID"], self._request.out
         saved, log = slurm.saved_job(out, job_id), slurm.log_path(out, job_id)
         job = saved if saved and saved.snapshot == path.name else slurm.Job(job_id, snapshot=path.name)
+        name = os.environ["SLURM_JOB_NAME"]
+        # An exclusive job is also given GPUs that its profile never asked for.
+        asked = path.name == f"job-{job_id}" or (snapshot.without_gpus and not name.endswith(SUCCESSOR))
         self._job = replace(
             job,
-            name=os.environ["SLURM_JOB_NAME"],
-            gpus=bool(slurm.gpus_on_node()),
+            name=name,
+            gpus=bool(asked and slurm.gpus_on_node()),
             space=snapshot.digest,
             allocation=job.allocation + 1,
             nodes=os.environ["SLURM_JOB_NODELIST"],

@@ -9,6 +9,7 @@ from streamrl.launch.slurm import Job
 from streamrl.launch.snapshot import Snapshot
 from streamrl.records import RunFolder, TrialRecord
 
+SUCCESSOR = "-rest"  # ends the name of a job that has taken over from one with GPUs
 IDLE_GPU_SECONDS = 120  # far more than the gap between one trial and the next
 
 
@@ -27,8 +28,9 @@ class Share:
         return self._folder.trials({"gpu": gpu, "cpu": cpu, None: gpu + cpu}[self.only])
 
     def waiting(self) -> list[TrialRecord]:
-        """The trials that nobody runs, and that have not come to an end."""
-        return [record for record in self.records() if record.state in ("pending", "interrupted")]
+        """Once this job's sweep has ended: the trials that haven't, and that no other job runs."""
+        unended = [r for r in self.records() if r.state in ("pending", "interrupted", "running")]
+        return [r for r in unended if r.state != "running" or self._is_mine(r)]  # a lock outlasts its node
 
     def narrow(self) -> bool:
         """Gives up the trials of the other kind if it is time to, and says whether it just has."""
@@ -45,7 +47,7 @@ class Share:
             ]
             return bool(self._snapshot.gpu_trials and self._partners(recent))
         running = self._folder.trials(self._folder.running())
-        mine = {r.id for r in running if r.attempts and r.attempts[-1].get("job") == self._job.id}
+        mine = {record.id for record in running if self._is_mine(record)}
         uses_gpu = not mine.isdisjoint(self._snapshot.gpu_trials)
         if uses_gpu or not mine:  # with nothing running, the sweep is starting or ending
             self._gpu_used = time.monotonic()
@@ -69,6 +71,9 @@ class Share:
         except BadInput as error:
             return f"{words} would keep its GPUs idle: submit them with a CPU profile ({error})"
 
+    def _is_mine(self, record: TrialRecord) -> bool:
+        return bool(record.attempts) and record.attempts[-1].get("job") == self._job.id
+
     def _keep_own_kind(self) -> None:
         self.only = self.only or ("gpu" if self._job.gpus else "cpu")
 
@@ -77,14 +82,14 @@ class Share:
         me = self._job
         others = [job for job in jobs if job.gpus != me.gpus and job.space == me.space]
         if me.gpus:  # each job of a submission has a successor of its own
-            others = [job for job in others if job.snapshot != me.snapshot or job.name == f"{me.name}-rest"]
+            others = [job for job in others if job.snapshot != me.snapshot or job.name == me.name + SUCCESSOR]
         return [job for job in others if job.updated >= me.submitted or job.live]
 
     def _submit_successor(self) -> str:
         if not self._snapshot.without_gpus:
             raise BadInput("only `streamrl submit` can pass them on")
         me, folder = self._job, self._folder.path
-        name = f"{me.name}-rest"
+        name = me.name + SUCCESSOR
         job_id = slurm.submit(*self._snapshot.without_gpus, f"--job-name={name}", "--chdir=/")
         log = str(slurm.log_path(folder, job_id))
         Job(job_id, name=name, snapshot=me.snapshot, space=me.space, log=log).save(folder)

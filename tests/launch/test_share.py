@@ -56,6 +56,7 @@ def test_a_job_whose_own_gpus_are_idle_gives_up_the_rest(folder, monkeypatch, jo
     with folder.writer(PPO) as ppo, folder.writer(STREAMING) as streaming:
         for writer, job in ((ppo, job_with_ppo), (streaming, "1")):
             writer.update(state="running", attempts=[{"job": job, "step": 0, "exact": True, "versions": {}}])
+        assert {record.id for record in share.waiting()} == {STREAMING.id} | (set() if narrows else {PPO.id})
         assert not share.narrow()
         monkeypatch.setattr(sharing, "IDLE_GPU_SECONDS", 0)
         assert share.narrow() == narrows
