@@ -59,8 +59,10 @@ def swept(configurations: Sequence[Configuration]) -> list[str]:
 
 
 def assign_labels(configurations: Sequence[Configuration]) -> None:
+    # A branch must not pass for a run from scratch, even where it is its method's only configuration.
+    origin = ["start_from"] * (len({c.settings.get("start_from") for c in configurations}) > 1)
     for group in grouped(configurations, lambda c: (c.family, c.method)).values():
-        keys = swept(group)
+        keys = list(dict.fromkeys(swept(group) + origin))
         for c in group:
             c.distinctions = keys
             c.label = f"{c.method} {pairs_text(c.settings, keys)}".strip()

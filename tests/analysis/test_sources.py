@@ -133,6 +133,7 @@ def test_a_lengthened_trials_first_steps_count_once_and_a_branch_is_named(tmp_pa
     said = "\n".join(caveats(*load([tmp_path])))
     assert "1 run continued a shorter one" in said
     assert "1 run began from a trained agent (start_from=parent)" in said
+    assert load([tmp_path])[0].ranked[0].label == "stream_q steps=1000 start_from=parent"
 
 
 @pytest.fixture(scope="module")

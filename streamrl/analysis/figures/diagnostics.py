@@ -1,6 +1,6 @@
 """The optimiser's telemetry over training: overall, and by layer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import batched
 
 import numpy as np
@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator
 
 from streamrl.analysis.benchmark import Benchmark
 from streamrl.analysis.curves import Band
@@ -55,7 +55,8 @@ def _overall(benchmark: Benchmark, style: Style, every: Measures, method: str) -
             lines = [
                 (own[column], line_style(benchmark, style, c)) for c, own in every.items() if column in own
             ]
-            _panel(ax, style.label(column, TITLES.get(column)), lines)
+            is_logarithmic = not column.endswith("_share") and _spans_decades(band for band, _ in lines)
+            _panel(ax, style.label(column, TITLES.get(column)), lines, is_logarithmic)
         figure.supxlabel("Agent steps")
         legend_above(figure, benchmark, style, list(every))
         yield Plot(numbered("diagnostics", number), figure, f"Telemetry over training: {method}")
@@ -84,8 +85,9 @@ def _layers(style: Style, every: Measures, norm: str, method: str) -> Iterator[P
         for name in layers
     }
     figure, axes = panels(style, len(shown), 2 if len(shown) == 4 else 3, (WIDTH / 2, 1.8))
+    is_logarithmic = any(_spans_decades(layers.values()) for layers in shown.values())
     for ax, (c, layers) in zip(axes, shown.items(), strict=True):
-        _panel(ax, style.name(c), [(band, looks[name]) for name, band in layers.items()])
+        _panel(ax, style.name(c), [(band, looks[name]) for name, band in layers.items()], is_logarithmic)
     figure.supxlabel("Agent steps")
     figure.supylabel(wrapped(style.label(norm, TITLES[norm]), 40))
     key_above(figure, list(map(style.label, looks)), [Line2D([], [], **look) for look in looks.values()])
@@ -97,21 +99,21 @@ def _depth(layer: str) -> tuple[str, str, int, str]:
     return network, name.rstrip("0123456789"), len(name), name
 
 
-def _panel(ax: Axes, title: str, lines: Sequence[tuple[Band, Line]]) -> None:
+def _panel(ax: Axes, title: str, lines: Sequence[tuple[Band, Line]], is_logarithmic: bool) -> None:
     for band, line in lines:
         draw_band(ax, band, line, width=1)
     step_axis(ax, max(band.steps[-1] for band, _ in lines), ticks=3)
     ax.set_title(wrapped(title, panel_letters(ax)), y=1)
-    values = np.concatenate([band.centre for band, _ in lines])
-    sizes = values[values > 0]
-    # A few zeros, as before learning starts, are left out of a logarithmic axis.
-    if (
-        not (values < 0).any()
-        and len(sizes) > 0.8 * len(values)
-        and sizes.max() > 30 * sizes.min()
-        and title != TITLES["dormant_share"]
-    ):
+    if is_logarithmic and any((band.centre > 0).any() for band, _ in lines):
         ax.set_yscale("log", nonpositive="mask")
+        low, high = ax.get_ylim()
+        ax.set_ylim(min(low, high / 20), high)  # so that it has a tick
         ax.yaxis.set_major_locator(LogLocator(numticks=5))
-        ax.yaxis.set_minor_formatter(NullFormatter())
         ax.minorticks_off()
+
+
+def _spans_decades(bands: Iterable[Band]) -> bool:
+    """A few zeros, as before learning starts, can be left out of a logarithmic axis."""
+    values = np.concatenate([band.centre for band in bands])
+    sizes = values[values > 0]
+    return bool(not (values < 0).any() and len(sizes) > 0.8 * len(values) and sizes.max() > 30 * sizes.min())
