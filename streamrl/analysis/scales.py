@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from streamrl.analysis.identity import split_task
+from streamrl.analysis.identity import split_task, without_digest
 from streamrl.envs.families import SUITES, family_of
 from streamrl.envs.family import Family
 from streamrl.envs.task import Task
@@ -63,6 +63,12 @@ def family_title(task: str) -> str:
 def task_title(task: str) -> str:
     env, args = split_task(task)
     return _family(task).game_title(env) + args
+
+
+def task_names(task: str) -> list[str]:
+    """What a user may call it: its name or its title, with or without the digest of their code."""
+    env, args = split_task(task)
+    return [name for each in (task, without_digest(env) + args) for name in (each, task_title(each))]
 
 
 @cache

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from streamrl.analysis.labels import pairs_text, value_text
 from streamrl.analysis.markup import Name, markup_of
 from streamrl.analysis.results import Configuration
-from streamrl.analysis.scales import task_title
+from streamrl.analysis.scales import task_names, task_title
 from streamrl.errors import BadInput, unknown
 
 _SYMBOLS = {"lr": "η", "eps": "ε", "lam": "λ", "beta0": "β₀", "beta2": "β₂", "gamma": "γ", "kappa": "κ"}
@@ -109,7 +109,7 @@ class Style(BaseModel):
         return self.label(f"{key}={text}", text)
 
     def game(self, task: str) -> Name:
-        return self.label(task if task in self.labels else task_title(task))
+        return self.label(next((name for name in task_names(task) if name in self.labels), task_title(task)))
 
     def colour(self, c: Configuration) -> str | None:
         return next((self.colours[key] for key in _keys(c) if key in self.colours), None)
