@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -42,12 +43,14 @@ def dormant_share(forward: Callable[[], object]) -> float:
     """
     with _Activations() as seen:
         forward()
-    dormant = units = 0
-    for activations in seen.sizes:
-        by_unit = activations.movedim(1 if activations.dim() == 4 else -1, 0).flatten(1).mean(1).cpu().numpy()
-        dormant += int((by_unit <= DORMANT_BELOW * by_unit.mean()).sum())
-        units += len(by_unit)
-    return dormant / units if units else math.nan
+    by_unit = (sizes.movedim(1 if sizes.dim() == 4 else -1, 0).flatten(1).mean(1) for sizes in seen.sizes)
+    return dormant_among([means.cpu().numpy() for means in by_unit])
+
+
+def dormant_among(layers: Sequence[np.ndarray]) -> float:
+    """The same from each layer's absolute activations, summed or averaged for each unit."""
+    dormant = sum(np.count_nonzero(means <= DORMANT_BELOW * means.sum() / len(means)) for means in layers)
+    return float(dormant / sum(map(len, layers))) if layers else math.nan
 
 
 class _Activations(TorchFunctionMode):

@@ -62,6 +62,10 @@ class CompiledNetwork:
         for call in passes.backward:
             call()
 
+    def activations(self, obs: np.ndarray) -> list[np.ndarray]:
+        self(obs)
+        return self._passes[len(obs)].activations()
+
     def _read(self, module: nn.Module, source: Layer | None) -> Layer | None:
         """Lists the layers of `module`, and gives the last."""
         if isinstance(module, nn.Linear | nn.Conv2d | Constant):

@@ -1,5 +1,7 @@
 """A default network under Adam, on one core, with no call to torch."""
 
+import math
+
 import numpy as np
 import torch
 from torch import nn
@@ -11,6 +13,7 @@ from streamrl.engine.batched.descent import MOMENTS, Descent, Loss
 from streamrl.engine.batched.networks import Observations
 from streamrl.engine.batched.passes import bind
 from streamrl.engine.batched.tape import Tape
+from streamrl.engine.diagnostics import dormant_among
 from streamrl.engine.fused.memory import buffer
 
 
@@ -48,6 +51,11 @@ class CompiledDescent(Descent):
         bind(kernels.adam, *self._arrays, tuple(map(float, numbers)), row)()
         row[-len(measures) :] = measures
         return row
+
+    def diagnose(self, obs: np.ndarray) -> tuple[float, float]:  # type: ignore[override]
+        sizes = [np.einsum("ij->j", np.abs(layer)) for layer in self._compiled.activations(obs)]
+        weights = self._compiled.weights
+        return math.sqrt(np.square(weights).sum()), dormant_among(sizes)
 
     def anneal(self, share: float) -> None:
         self._share = share

@@ -1,5 +1,6 @@
 """A network under its optimiser, through autograd. Each step is measured as in Figure 5 of Ellis et al."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -9,6 +10,7 @@ from streamrl.engine import own_optimizer, snapshot
 from streamrl.engine.batched.adam import ResettableAdam, forget
 from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.device import copied
+from streamrl.engine.diagnostics import dormant_share
 from streamrl.errors import BadInput
 
 type Loss = Callable[..., Sequence[Tensor]]
@@ -82,6 +84,12 @@ class Descent:
             torch._foreach_abs_(self._before)
             largest = torch.stack(torch._foreach_max(self._before)).amax(0, keepdim=True)
             return torch.cat([grad_norms, update_norms, largest, torch.cat(measures, 1).mean(0)])
+
+    @torch.no_grad()
+    def diagnose(self, obs: Tensor) -> tuple[float, float]:
+        """The norm of the weights, and the share of units that are dormant."""
+        norms = torch.stack(torch._foreach_norm(self.parameters)).tolist()
+        return math.hypot(*norms), dormant_share(lambda: self.network(obs))
 
     def objective_changed(self) -> None:
         forget(self._moments, self.settings.adam_reset)

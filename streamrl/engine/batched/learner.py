@@ -171,7 +171,7 @@ class BatchedLearner[S: BatchedSettings](ABC):
         return act
 
     def telemetry(self) -> dict[str, float]:
-        diagnosed = self.model.diagnose(self.observations())
+        diagnosed = self.model.diagnose(self._recent_observations())
         return self.meter.window() | {"step_size": self.model.descent.step_size} | diagnosed
 
     def profile(self) -> list[tuple]:

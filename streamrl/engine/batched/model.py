@@ -1,6 +1,5 @@
 """A network with its optimiser and any target network, on the device and by the means that suit them."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from streamrl.engine import diagnostics, own_optimizer, snapshot
+from streamrl.engine import own_optimizer, snapshot
 from streamrl.engine.batched import compiled, device
 from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.compiled_descent import CompiledDescent
@@ -130,11 +129,14 @@ class Model:
         if self._settings.network != "default":
             snapshot.load_attributes(self.target, snapshot.attributes_of(self.network))
 
-    def diagnose(self, obs: Tensor) -> dict[str, float]:
-        with self.undisturbed(0), torch.no_grad():
-            norms = torch.stack(torch._foreach_norm(self.descent.parameters)).tolist()
-            dormant = diagnostics.dormant_share(lambda: self.network(obs))
-        return {"weight_norm": math.hypot(*norms), "dormant_share": dormant}
+    def diagnose(self, obs: Array) -> dict[str, float]:
+        if isinstance(self.descent, CompiledDescent):
+            with np.errstate(all="ignore"):  # the run may have diverged
+                found = self.descent.diagnose(on_host(obs))
+        else:
+            with self.undisturbed(0):
+                found = self.descent.diagnose(torch.as_tensor(obs, device=self.device))
+        return dict(zip(("weight_norm", "dormant_share"), found, strict=True))
 
     def attributes(self) -> dict[str, bytes]:
         name = self._settings.network

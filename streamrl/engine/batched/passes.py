@@ -80,6 +80,11 @@ class Passes:
             self._add(convolutions, start, start + len(rows), [convert] if group < batch else [])
         self._add([layer for layer in layers if not layer.window], 0, batch, [])
 
+    def activations(self) -> list[np.ndarray]:
+        """Each hidden layer's, from the last forward pass, with a column for each unit or channel."""
+        hidden = [self._made[layer] for layer in self._made if layer and layer not in self._column]
+        return [made.values[:, : math.prod(made.shape)].reshape(-1, made.shape[2]) for made in hidden]
+
     def _add(self, layers: Sequence[Layer], start: int, end: int, before_backward: list[Call]) -> None:
         """Backward runs in the opposite order, so the last samples begin the sums of the gradients."""
         for layer in layers:
