@@ -24,7 +24,7 @@ from streamrl.analysis.identity import (
 )
 from streamrl.analysis.labels import assign_labels, value_text
 from streamrl.analysis.results import Configuration, Run
-from streamrl.analysis.scales import family_name, task_title
+from streamrl.analysis.scales import family_name, task_names
 from streamrl.analysis.score_csv import read_scores
 from streamrl.analysis.scoring import run_of
 from streamrl.errors import BadInput
@@ -71,8 +71,7 @@ class Sources:
         kinds = {(method_of(r), r.config.get("probe"), r.config["env"]): r for r in records if r.step}
         columns = {column for record in kinds.values() for column in record.columns("telemetry")}
         others = {
-            *tasks,
-            *map(task_title, tasks),
+            *(name for task in tasks for name in task_names(task)),
             *columns,
             *(column.partition("/")[2] for column in columns),
         }

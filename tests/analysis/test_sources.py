@@ -1,7 +1,6 @@
 """A run's score, and its configuration's place, depend only on the runs being ranked."""
 
 import shutil
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -128,8 +127,8 @@ def test_a_lengthened_trials_first_steps_count_once_and_a_branch_is_named(tmp_pa
     write(tmp_path, short, level(short, 1.0))
     write(tmp_path, long, level(long, 2.0), record={"continued_from": [short.id, 1000]})
     assert Budget.of(RunFolder.open(tmp_path).trials()).steps == 3000
-    branch = replace(short, id="b" * 12, config=short.config | {"start_from": "parent"})
-    write(tmp_path, branch, level(short, 3.0))
+    branch = spec(seed=1)
+    write(tmp_path, branch, level(short, 3.0), record={"config": branch.config | {"start_from": "parent"}})
     said = "\n".join(caveats(*load([tmp_path])))
     assert "1 run continued a shorter one" in said
     assert "1 run began from a trained agent (start_from=parent)" in said
