@@ -12,16 +12,20 @@ from typing import Literal, overload
 from streamrl.errors import BadInput, unknown
 from streamrl.settings.values import BOOLEANS, Approximate, Config, Value
 
-__all__ = ["FALLS_BACK_ON", "FAMILIES", "Config", "Field", "Value", "fields_of", "setting"]
+__all__ = ["FAMILIES", "Config", "Field", "Value", "fallback", "fields_of", "setting"]
 
 # The families of environments that a setting may have a default for.
 FAMILIES = ("minatar", "atari", "craftax", "gym", "mujoco")
-FALLS_BACK_ON = {"mujoco": "gym"}
 
 _LARGEST_INTEGER = 2**62
 _LARGEST_FLOAT32 = 3.4e38
 _BOOLEANS = BOOLEANS | {"1": True, "0": False}
 _COMPARISONS = {"at least": operator.ge, "above": operator.gt, "at most": operator.le, "below": operator.lt}
+
+
+def fallback(family: str) -> str:
+    """The family whose defaults and agents serve where this one is not named: Gymnasium, for any new one."""
+    return family if family in ("minatar", "atari", "craftax") else "gym"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Field:
     )
 
     def default_for(self, family: str) -> Value:
-        return self.by_family.get(family, self.by_family.get(FALLS_BACK_ON.get(family, ""), self.default))
+        return self.by_family.get(family, self.by_family.get(fallback(family), self.default))
 
     def parse_default(self, family: str, steps: int) -> Value:
         default = self.default_for(family)

@@ -14,7 +14,7 @@ from streamrl.records.spec import Defaults, TrialSpec
 from streamrl.settings import Config, env_args
 from streamrl.settings.advice import no_effect, unknown_setting
 from streamrl.settings.completion import completion, reference
-from streamrl.settings.fields import FALLS_BACK_ON, fields_of
+from streamrl.settings.fields import fallback, fields_of
 from streamrl.settings.values import blaming, folder_of
 from streamrl.spaces.pinning import Pinned, pinned
 
@@ -87,7 +87,7 @@ class Resolver:
         if user_code.is_reference(optimizer):
             with blaming(given["optimizer"]):
                 cls = settings_class(agent, optimizer)
-        if kind not in cls.families and FALLS_BACK_ON.get(kind) not in cls.families:
+        if kind not in cls.families and fallback(kind) not in cls.families:
             with blaming(given["env"]):
                 raise BadInput(f"{agent} can't train on {named['env']}; it takes {', '.join(cls.families)}")
         _refuse_unknown(given, fields_of(cls))

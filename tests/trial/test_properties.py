@@ -48,6 +48,8 @@ def other_values(field, value):
         if isinstance(value, str)
         else [value // 2 if field.kind is int else value / 2, value + 1, value + 0.5]
     )
+    if field.kind is float and numbers:
+        numbers.append(value / 1e4)  # ObGD's bound cancels any step size that reaches it
     return numbers + [word for word in field.words if word != value]
 
 
