@@ -102,6 +102,15 @@ def _resolved(
     optimizer = given.get("optimizer")
     kind = settings_of(cls, optimizer, is_built_in=cls.__module__.startswith("streamrl.agents."))  # type: ignore[arg-type]
     check_actions(cls, name, actions, "action_shape" if actions.continuous else "num_actions")
+    if (
+        "network" not in given
+        and len(shape) == 3
+        and shape[0] == shape[1] != shape[2]
+        and issubclass(cls, Rule)
+    ):
+        raise BadInput(
+            f"there is no default network for shape {shape}, which has its channels last; put them first"
+        )
     plain = {"steps": _STEPS} | {key: value for key, value in given.items() if key not in objects}
     if "network" in objects and (
         unused := sorted(given.keys() & {"hidden", "sparsity", "layer_norm", "activation"})

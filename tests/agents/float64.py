@@ -113,7 +113,7 @@ def assert_matches(agent, shape, num_actions, count=12):
             agent.learn(*transition), reference.learn(*transition), rtol=1e-4, atol=2e-5
         )
         expected = reference.q(transition[3]).detach().numpy()
-        after_update = agent._core.objective.q.copy()  # from the forward pass that is fused into it
+        after_update = np.float32(agent._objective.values())  # from the forward pass that is fused into it
         np.testing.assert_array_equal(after_update, agent.q_values(transition[3]))
         np.testing.assert_allclose(after_update, expected, rtol=1e-4, atol=2e-5)
     # Layer by layer, against how far it moved: a wrong gradient would hide beside the weights themselves.

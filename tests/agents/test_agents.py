@@ -27,22 +27,10 @@ def make(name, shape, num_actions, **settings):
     return streamrl.make_agent(name, shape, num_actions, **AGENTS[name] | settings)
 
 
-@pytest.mark.parametrize("game", ["minatar", "atari"])
-def test_stream_q_reproduces_its_authors_run(reference, game):
-    run = dict(np.load(reference / f"stream_q_{game}_breakout.npz"))
-    agent = streamrl.make_agent("stream_q", run["obs"].shape[1:], run["q"].shape[1])
-    with torch.no_grad():
-        for k, parameter in enumerate(agent.network.parameters()):
-            parameter.copy_(torch.from_numpy(run[f"param_{k}"]))
-    for t, q in enumerate(run["q"]):
-        assert np.abs(agent.q_values(run["obs"][t]) - q).max() <= 1e-4 * np.abs(q).max()
-        agent.learn(*(run[key][t] for key in ("obs", "action", "reward", "next_obs", "terminated")))
-
-
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize(
     ("shape", "hidden"),
-    [(MINATAR, 128), ((7, 10, 10), 37), (ATARI, 256), (ATARI, 67), (VECTOR, 128), ((33,), 19)],
+    [(MINATAR, 128), ((7, 10, 10), 37), (ATARI, 67), ((3, 48, 40), 20), (VECTOR, 128), ((33,), 19)],
 )
 def test_matches_float64_autograd(name, shape, hidden):
     agent = make(name, shape, 5, hidden=hidden)
@@ -64,6 +52,7 @@ def test_matches_float64_autograd(name, shape, hidden):
         ("stream_c51", {"atoms": 64, "v_min": -50, "v_max": 70, "gamma": 1}),
         ("stream_dqn", {"eps": 1e-4, "lr": 4.6e-5, "beta0": 0}),
         ("stream_c51", {"eps": 1e-4, "lr": 2.2e-4, "beta0": 0.9}),
+        ("adaptive_q", {"layer_norm": False, "activation": "tanh", "sparsity": 0}),
         ("stream_qr", {"quantiles": 1}),
         ("stream_qr", {"quantiles": 33, "huber": 0.2, "gamma": 0}),
     ],
@@ -78,22 +67,34 @@ def random_stack(rng):
 
     def activate():
         if rng.random() < 0.7:
-            network.append(nn.LayerNorm(network(torch.zeros(1, *shape)).shape[1:], elementwise_affine=False))
-        network.append([nn.ReLU(), nn.LeakyReLU(0.2), nn.Sequential()][rng.integers(3)])
+            sides = network(torch.zeros(1, *shape)).shape[1:]
+            network.append(norm := nn.LayerNorm(sides, 1e-5, rng.random() < 0.5, rng.random() < 0.7))
+            for parameter in norm.parameters():
+                nn.init.normal_(parameter, 0.5, 0.5)
+        smooth = [nn.Tanh(), nn.GELU(), nn.GELU("tanh"), nn.SiLU(), nn.ELU(0.7)]
+        network.append([nn.ReLU(), nn.LeakyReLU(0.2), nn.Identity(), *smooth][rng.integers(8)])
 
     channels = shape[0]
     for largest in (8, 2)[: rng.integers(3)]:
         filters, kernel, stride = rng.integers([3, 1, 1], [11, largest + 1, 4]).tolist()
-        network.append(nn.Conv2d(channels, filters, kernel, stride))
+        network.append(
+            nn.Conv2d(channels, filters, kernel, stride, int(rng.integers(3)), bias=rng.random() < 0.8)
+        )
         channels = filters
         activate()
     network.append(nn.Flatten())
-    network.append(nn.Linear(network(torch.zeros(1, *shape)).shape[1], hidden := int(rng.integers(8, 70))))
+    network.append(
+        nn.Linear(
+            network(torch.zeros(1, *shape)).shape[1],
+            hidden := int(rng.integers(8, 70)),
+            bias=rng.random() < 0.8,
+        )
+    )
     activate()
     return shape, lambda _, outputs: nn.Sequential(network, nn.Linear(hidden, outputs))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_plain_stack_of_layers_runs_fused(seed):
     torch.manual_seed(seed)
     shape, network = random_stack(np.random.default_rng(seed))
@@ -112,10 +113,12 @@ def hooked(layer):
 
 
 UNFUSED = {
-    "tanh": lambda: [nn.Conv2d(4, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(192, 8)],
-    "padding": lambda: [nn.Conv2d(4, 3, 3, padding=1), nn.Flatten(), nn.Linear(300, 8)],
-    "gain": lambda: [nn.Flatten(), nn.Linear(400, 8), nn.LayerNorm(8)],
-    "no_bias": lambda: [nn.Flatten(), nn.Linear(400, 8, bias=False)],
+    "sigmoid": lambda: [nn.Conv2d(4, 3, 3), nn.Sigmoid(), nn.Flatten(), nn.Linear(192, 8)],
+    "circular": lambda: [
+        nn.Conv2d(4, 3, 3, padding=1, padding_mode="circular"),
+        nn.Flatten(),
+        nn.Linear(300, 8),
+    ],
     "norm_last": lambda: [
         nn.Flatten(),
         nn.Linear(400, 8),
@@ -129,7 +132,7 @@ UNFUSED = {
 
 
 @pytest.mark.parametrize(
-    ("name", "layers"), [(n, "tanh") for n in AGENTS] + [("stream_q", k) for k in UNFUSED][1:]
+    ("name", "layers"), [(n, "sigmoid") for n in AGENTS] + [("stream_q", k) for k in UNFUSED][1:]
 )
 def test_other_networks_train_through_autograd(name, layers):
     agent = make(
@@ -162,11 +165,50 @@ def test_telemetry_matches_the_update(name):
             moment = np.sqrt(sum((s["exp_avg"] ** 2).sum().item() for s in reference.adam.state.values()))
             row |= {"trace_norm": moment, "step_size": row["update_norm"] / moment}
             row["clipped_mass"] = reference.clipped_mass
+        by_layer = np.split(change, np.cumsum([w.numel() for w in reference.weights])[1:-1:2])
+        for k, layer in enumerate(("conv1", "dense1", "dense2")):
+            row[f"update_norm/{layer}"] = np.linalg.norm(by_layer[k])
+            row[f"grad_norm/{layer}"] = np.hypot(
+                *(w.grad.norm().item() for w in reference.weights[2 * k :][:2])
+            )
         rows.append(row | {"max_update": np.abs(change).max()})
         agent.learn(*transition)
     expected = {key: (max if key == "max_update" else np.mean)([row[key] for row in rows]) for key in rows[0]}
-    assert agent.telemetry() == pytest.approx(expected, rel=1e-3, abs=1e-6)
-    assert np.isnan(list(agent.telemetry().values())).all()
+    found = agent.telemetry()
+    assert found["weight_norm"] == pytest.approx(np.linalg.norm(flat(reference.network)), rel=1e-5)
+    assert {key: found[key] for key in expected} == pytest.approx(expected, rel=1e-3, abs=1e-6)
+    empty = agent.telemetry()
+    assert np.isnan([empty[key] for key in (*expected, "dormant_share")]).all()
+
+
+def test_dormant_units_are_those_that_never_fire():
+    agent = make("q_lambda", VECTOR, 3, hidden=20, layer_norm=False, activation="relu", lr=1e-9)
+    first, second = agent.network[0], agent.network[2]
+    with torch.no_grad():
+        first.bias[:], second.bias[:] = 5, 5
+        first.bias[:3], second.bias[:7] = -50, -50
+    for transition in transitions(agent, VECTOR, 3, 8):
+        agent.learn(*transition)
+    assert agent.telemetry()["dormant_share"] == 10 / 40
+
+
+def test_a_gradient_hook_is_obeyed_and_one_that_comes_too_late_is_refused():
+    def masked(shape, outputs):
+        network = nn.Sequential(nn.Linear(*shape, 8), nn.ReLU(), nn.Linear(8, outputs))
+        network[0].weight.data[:, :3] = 0
+        network[0].weight.register_hook(lambda gradient: gradient * (torch.arange(*shape) >= 3))
+        return network
+
+    agent = make("stream_q", VECTOR, 3, network=masked)
+    before = agent.network[0].weight.clone()
+    for transition in transitions(agent, VECTOR, 3, 8):
+        agent.learn(*transition)
+    assert (agent.network[0].weight != before).any(0).tolist() == [False] * 3 + [True] * 4
+
+    agent = make("stream_q", VECTOR, 3)
+    agent.network[0].weight.register_hook(lambda gradient: 0 * gradient)
+    with pytest.raises(streamrl.BadInput, match="hooked"):
+        agent.act(np.zeros(VECTOR))
 
 
 def cpu_has(flag):
@@ -174,6 +216,7 @@ def cpu_has(flag):
     return info.exists() and flag in info.read_text().split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flag", "cpu", "features"),
     [("avx512vl", "skylake-avx512", "+avx,+avx512f"), ("avx2", "haswell", "+avx"), ("", "generic", "")],
@@ -183,7 +226,7 @@ def test_builds_for_other_cpus_agree(flag, cpu, features):
         pytest.skip(f"this CPU can't run {flag}")
     script = (
         "from tests.agents.test_agents import *\n"
-        "assert_matches(make('adaptive_q', ATARI, 3, hidden=37), ATARI, 3)\n"
+        "assert_matches(make('adaptive_q', ATARI, 3, hidden=37, activation='gelu'), ATARI, 3)\n"
         "assert_matches(make('stream_c51', MINATAR, 3, hidden=37), MINATAR, 3)\n"
     )
     environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}

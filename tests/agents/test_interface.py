@@ -84,7 +84,7 @@ def test_writing_to_the_network_changes_the_agent(how):
 def test_a_change_of_layers_is_refused_rather_than_ignored(change):
     agent = streamrl.make_agent("stream_q", SHAPE, 3)
     change(agent.network)
-    with pytest.raises(streamrl.BadInput, match="replaced or frozen"):
+    with pytest.raises(streamrl.BadInput, match="replaced, frozen"):
         agent.act(OBS)
 
 
@@ -110,6 +110,25 @@ def test_a_copy_carries_on_alike_and_apart(clone):
     for one in (clone(agent), agent):
         histories.append([(one.act(step[0]), one.learn(*step)) for step in steps[10:]])
     assert histories[0] == histories[1]
+
+
+def test_a_loop_of_no_stated_length_explores_for_20_000_steps():
+    assert streamrl.make_agent("stream_q", SHAPE, 3).settings.explore_steps == 20_000
+
+
+def test_what_holds_a_network_is_copied_along_with_its_agent():
+    agent = streamrl.make_agent("stream_q", SHAPE, 3)
+    network, copied = pickle.loads(pickle.dumps((agent.network, agent)))
+    assert network is copied.network
+    assert copied.learn(OBS, 1, 1.0, -OBS, False) == agent.learn(OBS, 1, 1.0, -OBS, False)
+    np.testing.assert_array_equal(flat(network), flat(agent.network))
+
+
+def test_only_sarsa_takes_the_next_action_and_it_must():
+    with pytest.raises(streamrl.BadInput, match="SARSA needs next_action"):
+        streamrl.make_agent("stream_sarsa", SHAPE, 3).learn(OBS, 0, 1.0, OBS, False)
+    with pytest.raises(streamrl.BadInput, match="only SARSA"):
+        streamrl.make_agent("stream_q", SHAPE, 3).learn(OBS, 0, 1.0, OBS, False, next_action=1)
 
 
 def test_exploration_follows_its_schedule():
@@ -148,6 +167,14 @@ def test_a_bad_transition_is_refused_and_changes_nothing(change, message):
         (("stream_q", SHAPE, 3), {"normalise_rewards": True}, "an agent alone would ignore it"),
         (("stream_q", SHAPE, 3), {"network": nn.Flatten()}, "must be a function"),
         (("stream_q", (10, 10, 4), 3), {}, "no default network"),
+        (("stream_q", SHAPE, 3), {"network": nn.Linear, "sparsity": 0.5}, "no effect on your own network"),
+        (("stream_q", SHAPE, 3), {"eval_every": 5}, "an agent alone would ignore it"),
+        (
+            ("stream_q", SHAPE),
+            {"action_shape": (2,)},
+            "These agents take them: stream_ac, intentional_ac, ppo",
+        ),
+        (("stream_ac", SHAPE, 3), {"action_shape": (2,)}, "either num_actions or action_shape"),
         (("stream_q", SHAPE, 0), {}, "must be positive"),
         (("stream_q", SHAPE, 3), {"network": lambda *_: nn.Flatten()}, "must give 3 outputs"),
     ],

@@ -1,12 +1,15 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from streamrl.agents.streaming_learner import StreamingLearner
+from streamrl.seeds import GlobalRandom
 from streamrl.spaces import resolve, typed
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 NOISY_NETWORK = """
 from torch import nn
 
@@ -30,9 +33,9 @@ def saved(one):
 
 
 def assert_same_end(one, other):
-    for part in ("network", "normalisers"):
+    for part in ("networks", "normalisers"):
         torch.testing.assert_close(one.final()[part], other.final()[part], rtol=0, atol=0)
-    assert one.telemetry() == other.telemetry()
+    np.testing.assert_equal(one.telemetry(), other.telemetry())
 
 
 def assert_resumes_exactly(steps, **given):
@@ -56,6 +59,12 @@ def assert_resumes_exactly(steps, **given):
         ("stream_c51", "minatar/space_invaders", {"adam_reset": "rel", "adam_reset_every": 70}),
         ("stream_qr", "minatar/breakout", {"hidden": 37}),
         ("stream_q", "atari/breakout", {}),
+        ("stream_sarsa", "gym/CartPole-v1", {}),
+        ("intentional_q", "minatar/breakout", {"hidden": 37}),
+        ("qrc", "minatar/breakout", {"hidden": 37, "explore_steps": 10}),
+        ("stream_ac", "gym/Hopper-v5", {}),
+        ("intentional_ac", "gym/Pendulum-v1", {}),
+        ("intentional_ac", "minatar/breakout", {"hidden": 37}),
     ],
 )
 def test_resumes_bit_for_bit(agent, env, settings):
@@ -67,12 +76,46 @@ def test_a_network_with_dropout_and_running_statistics_resumes_bit_for_bit(tmp_p
     assert_resumes_exactly(120, network=f"{tmp_path}/noisy.py:make")
 
 
-def test_a_gym_environment_resumes_with_a_fresh_episode():
-    first, second = (learner(env="gym/CartPole-v1") for _ in range(2))
-    assert first.advance(205)[-1][0] < 205
-    assert not second.restore(saved(first))
-    step, score, length = second.advance(800)[0]
-    assert step - 205 == length == score
+@pytest.mark.parametrize("agent", ["stream_dqn", "stream_q", "stream_ac"])
+def test_a_torch_optimiser_resumes_bit_for_bit(agent):
+    assert_resumes_exactly(
+        90, agent=agent, env="gym/CartPole-v1", optimizer=f"{EXAMPLES}/muon.py:Muon", hidden=16
+    )
+
+
+def test_a_whole_agent_resumes_bit_for_bit_and_evaluation_leaves_it_alone():
+    given = {"agent": f"{EXAMPLES}/redo.py:ReDo", "env": "gym/CartPole-v1", "recycle_every": 20, "hidden": 16}
+    with GlobalRandom(0):
+        whole = learner(steps=120, **given)
+        episodes = whole.advance(120)
+    with GlobalRandom(0):
+        pieces, found = learner(steps=120, **given), []
+        for until in (1, 50, 120):
+            found += pieces.advance(until)
+            with GlobalRandom(1):
+                assert len(pieces.evaluate(2)) == 2
+                state, pieces = saved(pieces), learner(steps=120, **given)
+                assert pieces.restore(state)
+    assert found == episodes
+    assert_same_end(whole, pieces)
+
+
+def test_a_time_out_is_terminal_only_beside_the_time_feature():
+    def last_error(time_feature):
+        settings = {
+            "max_episode_steps": 2,
+            "normalise_rewards": False,
+            "lr": 1e-30,
+            "time_feature": time_feature,
+        }
+        one = learner(agent="stream_ac", env="gym/CartPole-v1", **settings)
+        critic = one.networks["critic"][-1]
+        critic.weight.data[:], critic.bias.data[:] = 0, 100
+        one.advance(1), one.telemetry(), one.advance(2)
+        return one.telemetry()["td_error"]
+
+    assert last_error(True) == pytest.approx(99)
+    assert last_error(False) == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("env", ["minatar/breakout", "atari/breakout", "gym/CartPole-v1"])
@@ -88,7 +131,7 @@ def test_evaluation_leaves_training_alone(env):
 
 def test_evaluation_ends_where_the_game_never_would():
     one = learner(env="minatar/seaquest", max_episode_steps=400, eval_every=1, eval_explore=0)
-    head = list(one._agent.model.network.parameters())[-1]
+    head = list(one.networks["q"].parameters())[-1]
     head.data[0] = 100  # it stays at the surface
     assert one.evaluate(2) == [0, 0]
 
@@ -110,6 +153,7 @@ def test_a_diverging_run_stops_at_that_step():
     assert all(w.isfinite().all() for w in before.final()["network"].values())
 
 
+@pytest.mark.slow
 def test_stream_q_learns_breakout_as_its_authors_code_does():
     """Their four seeds gave 4.61 to 5.04. One seed in six lags, and the CPU's rounding decides which."""
 

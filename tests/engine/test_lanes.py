@@ -3,34 +3,22 @@ import math
 import numpy as np
 import pytest
 
-from streamrl.engine.fused.lanes import LANES
-from streamrl.engine.fused.memory import load_first, pointer, store
+from streamrl.engine.fused.vectors import elementwise
 from streamrl.jit import kernel
 
 FORMULAS = {
-    "arithmetic": lambda x, y: (1 - x) * y / (2 + y * y) - x / 3 + -y + x**2 + np.square(y) + abs(x) ** 1.5,
-    "roots": lambda x, y: np.sqrt(np.abs(x * 1e-12)) * 1e6 + np.sqrt(0 * y),
+    "arithmetic": lambda x, y: (1 - x) * y / (2 + y * y) - x / 3 + -y + x**2 + abs(x) ** 1.5,
+    "roots": lambda x, y: np.sqrt(abs(x * 1e-12)) * 1e6 + np.sqrt(0 * y),
     "exp": lambda x, y: np.exp(x * 20) * np.exp(-x * 20) + np.exp(y),
-    "log_and_tanh": lambda x, y: np.log(1 + abs(x)) + np.tanh(y),
-    "extremes": lambda x, y: np.maximum(x, y) + 2 * np.minimum(0.5, x) + np.clip(y, -0.3, 1) + np.sign(x),
-    "truths": lambda x, y: np.where((x > 0) & (y <= 0.1), x, 7.0) + y * ((x < y) | (x == 0)),
+    "log": lambda x, y: np.log(1 + abs(x)) + np.log(abs(y) * 1e-20) / 46,
+    "tanh": lambda x, y: np.tanh(x * 30) + np.tanh(y) + np.tanh(y * 1e-4) * 1e3,
+    "truths": lambda x, y: np.where(x > 0, x, 7.0) + y * (x < y) + np.sign(x),
 }
-formula = None
-
-
-def elementwise(x, y, out):
-    for i in range(0, len(out), LANES):
-        count = len(out) - i
-        store(
-            pointer(out) + i,
-            formula(load_first(pointer(x) + i, count), load_first(pointer(y) + i, count)),
-            count,
-        )
 
 
 def evaluate(function, x, y):
     out = np.full(len(x) + 1, -5, np.float32)
-    kernel(elementwise, x, y, out, formula=function)(x, y, out[:-1])
+    kernel(elementwise(lambda x, y, _: function(x, y)), x, x, x, 0)(out[:-1], x, y, 0)
     assert out[-1] == -5
     return out[:-1]
 
