@@ -73,14 +73,14 @@ class FusedModel(Model):
         super().adopt()
 
     def dormant_share(self, recent: np.ndarray) -> float:
-        dormant = units = 0
+        dormant, units, is_measured = 0, 0, any(sums.any() for sums in self._activity)
         for sums, layer in zip(self._activity, self._layers, strict=False):
             if layer.activation:
                 by_unit = sums.reshape(layer.output_shape[0], -1).sum(axis=1)
                 dormant += int(np.count_nonzero(by_unit <= DORMANT_BELOW * by_unit.sum() / len(by_unit)))
                 units += len(by_unit)
             sums[:] = 0
-        return dormant / units if units else math.nan
+        return dormant / units if units and is_measured else math.nan
 
     def state(self) -> dict[str, object]:
         return {"activity": [sums.tolist() for sums in self._activity]}
