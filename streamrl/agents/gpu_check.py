@@ -23,12 +23,26 @@ TOLERANCE = 0.02
 # Short runs that pass through capture, replay, annealing, target copies and resets. With a small ε, Adam
 # would turn the rounding error of a gradient near 0 into a full step.
 _SHORT: dict[str, Value] = {"env": "atari/pong", "adam_reset": "rel", "eps": 1e-3, "hidden": 32}
-_PPO = _SHORT | {"agent": "ppo", "steps": 96, "num_envs": 4, "rollout_steps": 8, "epochs": 1}
-_DQN = _SHORT | {"agent": "dqn", "steps": 64, "learning_starts": 16, "target_every": 16, "batch_size": 8}
-CHECKS = {
+_PPO: dict[str, Value] = {
+    **_SHORT,
+    "agent": "ppo",
+    "steps": 96,
+    "num_envs": 4,
+    "rollout_steps": 8,
+    "epochs": 1,
+}
+_DQN: dict[str, Value] = {
+    **_SHORT,
+    "agent": "dqn",
+    "steps": 64,
+    "learning_starts": 16,
+    "target_every": 16,
+    "batch_size": 8,
+}
+CHECKS: dict[str, tuple[type[PPO | DQN], Mapping[str, Value]]] = {
     "PPO with Adam-Rel": (PPO, _PPO),
-    "DQN with Adam-MR": (DQN, _DQN | {"adam_reset": "mr"}),
-    "DQN with a Polyak target": (DQN, _DQN | {"target_update": "polyak", "polyak_rate": 0.3}),
+    "DQN with Adam-MR": (DQN, {**_DQN, "adam_reset": "mr"}),
+    "DQN with a Polyak target": (DQN, {**_DQN, "target_update": "polyak", "polyak_rate": 0.3}),
 }
 
 
@@ -58,8 +72,9 @@ class MadeUpPool(Pool):
 
 def made_up_learner(name: str, device: str, scratch: Path) -> BatchedLearner:
     cls, given = CHECKS[name]
-    config: Mapping[str, Value] = complete(cls.Settings, given | {"device": device}, "atari")
-    return cls(build(cls.Settings, config, "atari"), scratch, MadeUpPool(int(given.get("num_envs", 1))))
+    config: Mapping[str, Value] = complete(cls.Settings, {**given, "device": device}, "atari")
+    pool = MadeUpPool(int(given.get("num_envs", 1)))
+    return cls(build(cls.Settings, config, "atari"), scratch, pool)  # type: ignore[arg-type]
 
 
 def trained(learner: BatchedLearner) -> list[np.ndarray]:

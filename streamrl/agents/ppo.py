@@ -214,7 +214,8 @@ class PPO(BatchedLearner[PPOSettings]):
         games = []
         for t in range(steps):
             heartbeat.beat()
-            self._obs[t * envs : (t + 1) * envs], outputs[t] = self.model.act(scaled(pool.obs, learn=True))
+            obs, outputs[t] = self.model.act(scaled(pool.obs, learn=True))
+            self._obs[t * envs : (t + 1) * envs] = obs  # type: ignore[assignment]
             chosen = self._actions(outputs[t], self.rng, evaluating=False)
             outcome = pool.step(chosen)
             action[t], terminated[t], truncated[t] = (

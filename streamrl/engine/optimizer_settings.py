@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import torch
 
@@ -35,7 +35,8 @@ class Argument(NamedTuple):
 
 
 def factory_of(source: Source) -> Callable[..., torch.optim.Optimizer]:
-    return user_code.load(source) if isinstance(source, str) else source
+    factory = user_code.load(source) if isinstance(source, str) else source
+    return cast("Callable[..., torch.optim.Optimizer]", factory)  # `make` checks what it gives
 
 
 def name_of(source: Source) -> str:
@@ -47,14 +48,15 @@ def settings_for[S](base: type[S], source: Source) -> type[S]:
     """`base`, with a setting for each argument whose default is a number, text, None, or a tuple of those.
 
     The class says which `optimizer_arguments` they make up, and which are `own_settings`. Those that are
-    `uncounted_at_default` were no settings in format 1's first release, so they change no id until changed.
+    `uncounted_at_default` were no settings in version 0.1, so they change no id until changed.
     """
     factory, name = factory_of(source), name_of(source)
     parameters = list(inspect.signature(factory).parameters.values())[1:]
     if not any(parameter.name == "lr" for parameter in parameters):
         raise BadInput(f"{name} must take the parameters and then lr, as torch's optimisers do")
     fields: list[tuple[str, object, object]] = []
-    arguments, uncounted = [], []
+    arguments: list[Argument] = []
+    uncounted: list[str] = []
     for parameter in parameters:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue

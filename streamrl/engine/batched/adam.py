@@ -1,6 +1,7 @@
 """Adam on local time."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,11 +13,14 @@ from streamrl.errors import unknown
 _ZEROED = {"none": (), "rel": ("step",), "mr": ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")}
 
 
-def forget(states: Iterable[dict[str, Tensor | int]], reset: str) -> None:
+def forget[T](states: Iterable[dict[str, T]], reset: str) -> None:
     """Applies a reset policy to Adam's state for each weight. In place, as a CUDA graph holds addresses."""
     for state in states if _ZEROED[reset] else ():
         for name in state.keys() & _ZEROED[reset]:
-            state[name] = value.zero_() if isinstance(value := state[name], Tensor) else 0
+            if isinstance(value := state[name], Tensor):
+                value.zero_()
+            else:
+                state[name] = cast("T", 0)  # a subclass may count in Python
 
 
 class ResettableAdam(torch.optim.Adam):

@@ -69,8 +69,9 @@ class CompiledNetwork:
     def _read(self, module: nn.Module, source: Layer | None) -> Layer | None:
         """Lists the layers of `module`, and gives the last."""
         if isinstance(module, nn.Linear | nn.Conv2d | Constant):
-            is_conv = isinstance(module, nn.Conv2d)
-            window = (module.kernel_size[0], module.kernel_size[1], module.stride[0]) if is_conv else None
+            window = None
+            if isinstance(module, nn.Conv2d):
+                window = module.kernel_size[0], module.kernel_size[1], module.stride[0]
             weight = self._memory(getattr(module, "weight", None))
             self._layers.append(Layer(source, weight, self._memory(module.bias), window))
             return self._layers[-1]

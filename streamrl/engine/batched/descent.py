@@ -27,10 +27,12 @@ class Descent:
         self, network: nn.Module, settings: BatchedSettings, followers: Sequence[nn.Module], graphed: bool
     ) -> None:
         self.network, self.settings = network, settings
-        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.parameters: list[Tensor] = [
+            parameter for parameter in network.parameters() if parameter.requires_grad
+        ]
         self._share = 1.0  # of the step size
         # A user's modules may hold more than their `state_dict`.
-        users = [] if settings.network == "default" else [network, *followers]
+        users: list[nn.Module] = [] if settings.network == "default" else [network, *followers]
         self._modules = [module for each in users for module in each.modules()]
         self._weights = [parameter for each in users for parameter in each.parameters()]
         self._start(graphed)

@@ -34,7 +34,7 @@ DIAGNOSED_ROWS = 128  # observations on which units count as dormant
 class BatchedLearner[S: BatchedSettings](ABC):
     """Every random number of the algorithms comes from `rng` on the host, so devices draw the same ones."""
 
-    Settings: ClassVar[type[BatchedSettings]]
+    Settings: ClassVar[type]
     continuous: ClassVar[bool]  # whether it takes continuous actions too
     measures: ClassVar[tuple[str, ...]]  # what its loss reports
     sized_by: ClassVar[str]  # the settings that decide its memory

@@ -51,6 +51,7 @@ class Model:
             self.network = self._placed(make())
             self.target = self._twin() if target else None
             followers = [self.target] if self.target else []
+            runners: list[Callable[..., Array]]
             if self._compiles():
                 self.descent = CompiledDescent(self.network, settings, observations)
                 runners = [compiled.CompiledNetwork(follower, observations) for follower in followers]

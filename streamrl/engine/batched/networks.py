@@ -1,6 +1,7 @@
 """Parts of the networks. A network maps a batch of observations, as a pool holds them, to rows of outputs."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from streamrl.errors import BadInput
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
 _MINATAR = ((16, 3, 1),)  # Young and Tian 2019
 _SMALLEST_NATURE_IMAGE = 36
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": partial(nn.ReLU, inplace=True),
     "leaky_relu": nn.LeakyReLU,
     "tanh": nn.Tanh,

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -108,10 +108,10 @@ class Columns:
 class Tape:
     """`loss` takes columns of these widths, and gives a column to minimise and then columns to measure."""
 
-    def __init__(self, loss: Callable[..., Sequence[Columns]], batch: int, widths: Sequence[int]) -> None:
+    def __init__(self, loss: Callable[..., Sequence[object]], batch: int, widths: Sequence[int]) -> None:
         recording, ends = _Recording(sum(widths)), np.cumsum([0, *widths]).tolist()
         spans = list(pairwise(ends))
-        results = loss(*(Columns(recording, range(*span)) for span in spans))
+        results = cast("Sequence[Columns]", loss(*(Columns(recording, range(*span)) for span in spans)))
         table = np.zeros((batch, recording.inputs), np.float32)
         self._inputs = [table[:, start:end] for start, end in spans]
         self._results = np.zeros((batch, widths[0]), np.float32), np.zeros(len(results) - 1, np.float32)
