@@ -90,7 +90,8 @@ class StreamingLearner:
 
     @property
     def networks(self) -> dict[str, nn.Module]:
-        return self._agent.networks
+        """The one that acts comes first."""
+        return dict(sorted(self._agent.networks.items(), key=lambda item: item[0] != "actor"))
 
     def advance(self, until: int) -> list[tuple[float, ...]]:
         agent, stream, step = self._agent, self._stream, self.step
