@@ -1,12 +1,13 @@
 """Intentional AC(λ): Intentional Q's rule, under an actor-critic."""
 
+from streamrl.agents.actor_critic import ActorCritic
 from streamrl.agents.intentional_q import IntentionalQ
 from streamrl.engine.rule import scalar
 from streamrl.settings.fields import setting
 
 
 class IntentionalAC(IntentionalQ):
-    objective = "actor_critic"
+    objective = ActorCritic
 
     lr: float = setting(0.5, "Share η of the TD error that the critic's update aims to remove", above=0)
     actor_lr: float = setting(0.05, "The actor's η", above=0)

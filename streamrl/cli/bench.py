@@ -4,7 +4,7 @@ import json
 import os
 from argparse import ArgumentParser, Namespace
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from streamrl.cli.running import say
 from streamrl.errors import BadInput
@@ -12,6 +12,8 @@ from streamrl.sweep.environment import ONE_THREAD
 
 if TYPE_CHECKING:
     from streamrl.spaces import TrialSpec
+
+type Row = dict[str, float | str]
 
 _INTERFACES = ("train", "sweep", "python", "eager")
 _COLUMNS = ("train", "early", "late", "sweep", "python", "eager")
@@ -37,7 +39,7 @@ def run(args: Namespace) -> int:
     rows = []
     for number, spec in enumerate(specs, 1):
         config = spec.config
-        row: dict[str, Any] = {key: config.get(key, "") for key in ("agent", "env", "hidden")}
+        row: Row = {key: config.get(key, "") for key in ("agent", "env", "hidden")}
         say(f"Timing {number} of {len(specs)}: {config['agent']} on {config['env']}")
         if "train" in through:
             row |= bench.through_train(spec)
@@ -64,7 +66,7 @@ def _trials(overrides: list[str], seconds: float) -> list[TrialSpec]:
     from streamrl.trial.preflight import preflight
 
     given, cases, refusals = parse_overrides(overrides), {}, []
-    forms: list[dict[str, Any]] = [{}, {"hidden": "match"}, {"learning_starts": 0}]
+    forms: list[Row] = [{}, {"hidden": "match"}, {"learning_starts": 0}]
     for agent, env, extra in product(AGENTS, ["minatar/breakout", "atari/pong"], forms):
         case = {"agent": agent, "env": env} | extra | given
         try:
@@ -86,7 +88,7 @@ def _trials(overrides: list[str], seconds: float) -> list[TrialSpec]:
     ]
 
 
-def _print(rows: list[dict[str, Any]]) -> None:
+def _print(rows: list[Row]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -102,5 +104,5 @@ def _print(rows: list[dict[str, Any]]) -> None:
     table = Table(*columns, title=f"Steps per second on one core of {cpu_name()}", box=box.SIMPLE_HEAD)
     for row in rows:
         speeds = (f"{row[name]:,.0f}" if name in row else "" for name in timed)
-        table.add_row(row["agent"], row["env"], str(row["hidden"]), *speeds)
+        table.add_row(*(str(row[key]) for key in ("agent", "env", "hidden")), *speeds)
     Console(width=120, markup=False).print(table)
