@@ -72,7 +72,9 @@ class PPOSettings(BatchedSettings):
             raise BadInput("normalise_advantages needs two steps or more in a minibatch; lower minibatches")
 
     def follows_steps(self) -> list[str]:
-        return ["anneal_lr takes the step size to 0 at `steps`"] if self.anneal_lr else []
+        return (
+            ["anneal_lr takes the step size to 0 at `steps`; give anneal_lr=false"] if self.anneal_lr else []
+        )
 
 
 def advantages(

@@ -4,7 +4,7 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import Field, dataclass
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
@@ -60,10 +60,16 @@ def outer_variables(code: Iterable[type | FunctionType]) -> list[Variable]:
 
 def _of_class(cls: type) -> Iterator[Variable]:
     for name, value in vars(cls).items():
+        if name in ("__annotate_func__", "__annotate__") or isinstance(value, Field):  # no state, but types
+            continue
         if isinstance(value, FunctionType):
             yield Variable(cls, name, value)
             closed_over = inspect.getclosurevars(inspect.unwrap(value)).nonlocals
-            yield from (Variable(cls, key, content, name) for key, content in closed_over.items())
+            yield from (
+                Variable(cls, key, content, name)
+                for key, content in closed_over.items()
+                if not key.startswith("__")
+            )
         elif not name.startswith(("__", "_abc_")):
             yield Variable(cls, name, value)
 

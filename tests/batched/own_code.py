@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from abc import ABC
 
 import numpy as np
 import torch
@@ -120,8 +121,8 @@ class OnWeights(Base):
         return weight.momentum
 
 
-class InGlobals(Base):
-    steps = 0
+class InGlobals(Base, ABC):
+    steps: int = 0
 
     def factor(self):
         global calls
