@@ -25,7 +25,7 @@ ENDED = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
 # While HOLD exists a trial crawls, so that it is still running whenever a test gets round to stopping it.
 OWN_CODE = """
-import math, os, time
+import itertools, math, os, time
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,19 +59,21 @@ def crash():
     print("its last words,", "in a container" * ("IN_CONTAINER" in os.environ), flush=True)
     os.abort()
 
-def in_a_job(fault):
+def faulty(fault):
+    steps = itertools.count()
+
     def reward(value):
-        if "SLURM_JOB_ID" in os.environ:
+        if next(steps) == 50:
             fault()
         return value
 
     return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), reward)
 
 def hangs():
-    return in_a_job(hang)
+    return faulty(hang)
 
 def crashes():
-    return in_a_job(crash)
+    return faulty(crash)
 
 class Rule(streamrl.Rule):
     lr: float = 1e-4

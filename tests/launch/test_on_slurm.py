@@ -348,7 +348,7 @@ def test_a_job_gives_its_gpus_back_when_only_streaming_trials_are_left(tmp_path)
 def test_a_hung_and_a_crashing_trial_fail_alone_in_a_container_with_offline_wandb(tmp_path):
     sweep = Sweep(tmp_path, trials=1)
     sweep.release()
-    base = {"agent": "q_lambda", "steps": 1500, "stall_seconds": 5}
+    base = {"agent": "q_lambda", "steps": 1500, "stall_seconds": 15}
     variants = {name: {"env": f"gym/mine.py:{name}"} for name in ("hangs", "crashes", "environment")}
     sweep.space.write_text(yaml.safe_dump({"base": base, "variants": variants}))
     container = tmp_path / "container"
