@@ -26,7 +26,7 @@ BUSY = {
     **{"eval_every": 256, "eval_episodes": 3, "eval_explore": 0.5, "explore_end": 0.5, "explore_steps": 100},
     **{"adam_reset": "rel", "adam_reset_every": 20, "target_every": 20, "target_update": "polyak"},
     **{"learning_starts": 16, "buffer_size": 64, "batch_size": 8, "max_grad_norm": 0.01},
-    **{"num_envs": 2, "rollout_steps": 32, "ppo_clip": 0.001, "clip_value": True},
+    **{"num_envs": 2, "rollout_steps": 32, "ppo_clip": 0.001, "clip_value": True, "delta_clip": 0.5},
 }
 
 
