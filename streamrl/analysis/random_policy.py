@@ -5,11 +5,9 @@ import math
 from streamrl import user_code
 from streamrl.analysis.identity import task_of
 from streamrl.analysis.scales import reference
-from streamrl.envs.random_policy import random_return
-from streamrl.envs.task import Task
+from streamrl.envs.random_policy import random_return_in
 from streamrl.errors import BadInput
 from streamrl.records import RunFolder, TrialRecord
-from streamrl.settings.env_args import env_args_of
 
 
 def random_score(record: TrialRecord) -> float:
@@ -18,10 +16,8 @@ def random_score(record: TrialRecord) -> float:
         return bounds[0]
     if record.random_return is not None:
         return record.random_return
-    config = record.config
-    task = Task(str(config["env"]), env_args_of(config), int(config["max_episode_steps"]))
     user_code.search(RunFolder(record.path.parents[1], {}).code)
     try:
-        return random_return(task)
+        return random_return_in(record.config)
     except BadInput, ImportError:  # as on a laptop that lacks the cluster's simulator
         return math.nan

@@ -1,6 +1,7 @@
 """What a uniformly random policy scores."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from statistics import fmean
 
@@ -10,6 +11,7 @@ from streamrl import heartbeat
 from streamrl.envs.families import make_pool
 from streamrl.envs.task import Task
 from streamrl.seeds import GlobalRandom
+from streamrl.settings import Config
 
 
 @cache
@@ -23,3 +25,12 @@ def random_return(task: Task, steps: int = 20_000) -> float:
                 scores.append(score)
                 played += length
     return fmean(scores)
+
+
+def random_return_in(config: Config) -> float:
+    """As a trial with these settings would be scored. No training episode outlasts the trial itself."""
+    task, steps = Task.from_config(config), int(config["steps"])
+    if not 0 < int(config.get("eval_every", 0)) <= steps:
+        each = -(-steps // int(config.get("num_envs", 1)))
+        task = replace(task, max_episode_steps=min(task.max_episode_steps, each))
+    return random_return(task)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from streamrl.envs.families import family_of, make_pool
 from streamrl.envs.gymnasium.layout import Layout
-from streamrl.envs.random_policy import random_return
+from streamrl.envs.random_policy import random_return, random_return_in
 from streamrl.envs.task import Task
 from streamrl.errors import BadInput
 from tests.envs.playing import Player
@@ -221,3 +221,66 @@ def test_steps_and_evaluations_are_those_of_gymnasiums_own_environment(env):
                 if terminated:
                     obs = theirs.reset()[0]
                     player.begin()
+
+
+@pytest.mark.parametrize(
+    ("space", "shown"),
+    [
+        ("spaces.Box(0, 255, (7, 7, 3), np.uint8)", "np.full((7, 7, 3), {})"),
+        ("spaces.Box(0, 9, (3,), np.int64)", "np.full(3, {})"),
+        ("spaces.Dict(a=spaces.Box(0, 9, (3,), np.int64))", "dict(a=np.full(3, {}))"),
+    ],
+)
+@pytest.mark.parametrize("value", [0.75, -100.5])
+def test_values_are_not_cut_to_a_space_that_a_wrapper_left_as_it_was(own, space, shown, value):
+    env = own(f"""
+        class Env(Base):
+            observation_space = {space}
+            def show(self): return {shown.format(value)}
+    """)
+    with closing(make_pool(Task(env), [0])) as pool:
+        assert (pool.obs == value).all() and not pool.pixels
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_no_extra_is_advised_for_a_mujoco_task_that_gymnasium_has_dropped():
+    with pytest.raises(BadInput, match="gymnasium-robotics") as refused:
+        make_pool(Task("gym/Hopper-v3"), [0])
+    assert "streamrl[mujoco]" not in str(refused.value)
+
+
+def test_an_image_with_its_axes_in_another_order_is_refused(own):
+    env = own("""
+        class Env(Base):
+            observation_space = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+            def show(self): return np.full((3, 7, 7), 200, np.uint8)
+    """)
+    with pytest.raises(BadInput, match=r"not in Box\(0, 255, \(7, 7, 3\)"):
+        make_pool(Task(env), [0])
+
+
+@pytest.mark.parametrize(
+    "recorded", ["Monitor(Base())", "wrappers.RecordEpisodeStatistics(wrappers.ClipReward(Base(), 0, 1))"]
+)
+def test_a_game_is_what_any_recorder_of_episodes_sees(own, recorded):
+    env = own(f"""
+        class Monitor(gym.Wrapper):
+            __module__ = "stable_baselines3.common.monitor"
+        class Lives(gym.Wrapper):
+            over = True
+            def step(self, action):
+                obs, reward, self.over, *rest = self.env.step(action)
+                return obs, reward, self.over or self.unwrapped.t % 3 == 0, *rest
+            def reset(self, **given):
+                return self.env.reset(**given) if self.over else (self.unwrapped.show(), {{}})
+        def Env(): return wrappers.ClipReward(Lives({recorded}), 0, 0.1)
+    """)
+    with Player(env) as player:
+        assert player.scores(2) == [7, 7]
+
+
+def test_a_random_policy_has_no_longer_than_the_run_that_it_stands_for(own):
+    env = own("class Env(Base):\n    length = -1")
+    config = {"env": env, "steps": 2000, "num_envs": 4, "max_episode_steps": 5000}
+    assert random_return_in(config) == pytest.approx(250, rel=0.05)
+    assert random_return_in(config | {"eval_every": 1000}) == pytest.approx(2500, rel=0.05)

@@ -10,7 +10,7 @@ from gymnasium import spaces, wrappers
 
 from streamrl.envs.actions import Actions
 from streamrl.envs.game import Action, Game
-from streamrl.envs.gymnasium.layout import Layout
+from streamrl.envs.gymnasium.layout import Layout, dtype_of
 from streamrl.envs.gymnasium.making import layers
 from streamrl.envs.gymnasium.rewinding import Rewinding
 from streamrl.envs.gymnasium.scoring import RawRewards, raw_rewards
@@ -49,7 +49,7 @@ class GymGame(Game):
         self._view = self._flat.reshape(self._frame_shape)
         space = self.env.observation_space
         self._is_vector = isinstance(space, spaces.Box) and space.shape == layout.shape == self._flat.shape
-        self._given_dtype = space.dtype
+        self._given_dtype = dtype_of(space)
 
     def reset(self) -> np.ndarray:
         self._shared.enter()

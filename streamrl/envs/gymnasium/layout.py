@@ -33,7 +33,11 @@ class _Image(NamedTuple):
         return (frames * c, a, b) if self.channels_last else (frames * a, b, c)
 
     def planes(self, obs: object) -> np.ndarray:
-        frames = np.asarray(part(obs, self.path)).reshape(self.given)
+        frames = np.asarray(part(obs, self.path))
+        axes = [length for length in frames.shape if length > 1]
+        if len(axes) > 1 and axes != [length for length in self.given if length > 1]:
+            raise ValueError("a reshape would scramble an image whose axes are not in the declared order")
+        frames = frames.reshape(self.given)
         return (frames.transpose(0, 3, 1, 2) if self.channels_last else frames).reshape(self.shape)
 
 
@@ -61,10 +65,9 @@ class Layout:
     def flat(self, obs: object) -> np.ndarray:
         """A vector of `frame_dtype`."""
         if not self.images:
-            given = np.asarray(obs, self._space.dtype) if self._is_box else spaces.flatten(self._space, obs)
-            return np.asarray(given, np.float64).ravel()
+            return np.asarray(_numbers(self._space, obs), np.float64)
         if self._is_box:
-            planes = self.images[0].planes(np.asarray(obs, self._space.dtype))
+            planes = self.images[0].planes(np.asarray(obs, dtype_of(self._space)))
             return self.from_channels_first(planes).ravel()
         return self._joined(obs).ravel()
 
@@ -89,7 +92,7 @@ class Layout:
             joined[at : at + channels, :height, :width] = image.planes(obs) / (255 if scaled else 1)
             at += channels
         if self._others:
-            numbers = np.concatenate([spaces.flatten(leaf, part(obs, path)) for path, leaf in self._others])
+            numbers = np.concatenate([_numbers(leaf, part(obs, path)) for path, leaf in self._others])
             few = len(numbers) <= _MOST_CHANNELS_OF_NUMBERS
             joined[at:] = numbers[:, None, None] if few else np.resize(numbers, joined[at:].shape)
         return joined
@@ -105,6 +108,19 @@ def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
 
 def part(obs: object, path: Path) -> object:
     return reduce(getitem, path, obs)  # type: ignore[arg-type]
+
+
+def dtype_of(space: Space) -> np.dtype | None:
+    """What to read its values as. A wrapper that scales whole numbers often leaves their space as it was."""
+    return space.dtype if space.dtype is not None and space.dtype.kind == "f" else None
+
+
+def _numbers(space: Space, obs: object) -> np.ndarray:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return np.concatenate([_numbers(leaf, part(obs, path)) for path, leaf in leaves(space)])
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return np.asarray(obs, dtype_of(space)).ravel()
+    return np.asarray(spaces.flatten(space, obs))
 
 
 def may_be_pixels(space: Space) -> bool:

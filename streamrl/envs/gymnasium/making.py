@@ -58,7 +58,7 @@ def make(task: Task) -> gymnasium.Env:
     except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound) as error:
         raise _unregistered(task.game.partition("@")[0]) from error
     except (gymnasium.error.Error, ImportError) as error:
-        extra = " Install streamrl[mujoco]." if "mujoco" in str(error).lower() else ""
+        extra = " Install streamrl[mujoco]." if "mujoco is not installed" in str(error).lower() else ""
         raise BadInput(f"can't make {task.env}: {error}{extra}") from None
     except (TypeError, ValueError, LookupError, AssertionError) as error:
         if not arguments:

@@ -8,7 +8,8 @@ from gymnasium import wrappers
 from streamrl.envs.gymnasium.making import layers
 
 # Any other wrapper counts as part of the task, since it may be what defines the reward.
-_ABOVE_THE_SCORE = (gymnasium.RewardWrapper, wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics)
+_RESHAPING = (gymnasium.RewardWrapper, wrappers.NormalizeReward)
+_MONITOR = "stable_baselines3.common.monitor.Monitor"
 
 
 class RawRewards(gymnasium.Wrapper):
@@ -39,7 +40,13 @@ def raw_rewards(env: gymnasium.Env) -> RawRewards | None:
     for layer in reversed(layers(env)):
         if isinstance(layer, RawRewards):
             return layer
-        if isinstance(layer, _ABOVE_THE_SCORE):
-            layer.env = RawRewards(layer.env, isinstance(layer, wrappers.RecordEpisodeStatistics))
+        if isinstance(layer, _RESHAPING) or _records(layer):
+            layer.env = RawRewards(layer.env, any(map(_records, layers(env))))
             return layer.env
     return None
+
+
+def _records(layer: gymnasium.Env) -> bool:
+    """Stable-Baselines3's `Monitor` is known by its name, since that library need not be installed."""
+    names = {f"{kind.__module__}.{kind.__name__}" for kind in type(layer).__mro__}
+    return _MONITOR in names or isinstance(layer, wrappers.RecordEpisodeStatistics)

@@ -62,16 +62,21 @@ def _has_fixed_size(space: Space) -> bool:
 
 
 def _codes(env: gymnasium.Env) -> frozenset[Path]:
-    """Minigrid, for one, declares its codes as it would pixels. Only the values tell them apart."""
+    """Minigrid, for one, declares its codes as it would pixels. Only the values tell them apart.
+
+    So it is with pixels that a wrapper has scaled or centred, without declaring another space.
+    """
     largest = {path: 0.0 for path, leaf in leaves(env.observation_space) if may_be_pixels(leaf)}
+    centred = set[Path]()
     if largest:
         env.action_space.seed(0)
         obs = env.reset(seed=0)[0]
         for _ in range(_STEPS):
             largest = {path: max(top, np.asarray(part(obs, path)).max()) for path, top in largest.items()}
+            centred |= {path for path in largest if np.asarray(part(obs, path)).min() < 0}
             if min(largest.values()) > _LARGEST_CODE:
                 break
             obs, _, terminated, truncated, _ = env.step(env.action_space.sample())
             if terminated or truncated:
                 obs = env.reset()[0]
-    return frozenset(path for path, top in largest.items() if 0 < top <= _LARGEST_CODE)
+    return frozenset(path for path, top in largest.items() if 0 < top <= _LARGEST_CODE or path in centred)
