@@ -24,6 +24,12 @@ def inexact_resumes(c: Configuration) -> int:
     return sum(record.inexact_resumes for record in c.records)
 
 
+def horizons(configurations: Sequence[Configuration]) -> set[int]:
+    """The steps of each environment, in the runs that are scored by episodes still in progress."""
+    open_ended = (c for c in configurations if any(r.basis in ("unfinished", "estimated") for r in c.runs))
+    return {c.steps // int(c.settings.get("num_envs", 1)) for c in open_ended}
+
+
 def caveats(benchmark: Benchmark) -> Iterator[str]:
     if not benchmark.further:
         yield from _about_runs([run for c in benchmark.configurations for run in c.runs])
@@ -94,3 +100,8 @@ def _about_fairness(ranked: Sequence[Configuration]) -> Iterator[str]:
         yield f"Runs differ in length: {listed(map(steps_text, budgets))} steps."
     if len(grouped(own, scored_by)) > 1:
         yield "Some configurations are scored by evaluations, and others by training episodes."
+    if len(lengths := sorted(horizons(own))) > 1:
+        yield (
+            f"Episodes in progress had {listed(map(steps_text, lengths))} steps to earn their return in, so"
+            " these scores can't be compared. A lower max_episode_steps gives all the same."
+        )

@@ -27,6 +27,8 @@ _WITH_FAMILY = (
 _VERSION = re.compile(r"(noframeskip|deterministic)?-v(\d+)$", re.IGNORECASE)
 _MINATARS_REACH = 5  # times replay DQN's score; more than this on most games is taken for Atari's
 _PONGS_MOST = 21
+_HIGHEST_MEDIAN = 30  # normalised, over games. The best published on Atari-57 are near 20
+_MINATARS_VERSION = re.compile(r"-v[01]$")
 
 
 def task_named(game: str, bare: str) -> str:
@@ -67,8 +69,9 @@ def is_outside_atari57(task: str) -> bool:
 
 def check_games_are_ataris(path: Path, rows: pd.DataFrame, beside: Collection[str]) -> None:
     """MinAtar's games have the names of five of Atari's."""
-    bare = rows[rows["game"].map(squash).isin(_ATARI)]
-    best = bare["score"].groupby(bare["game"].map(squash)).max()
+    names = rows["game"].str.replace(_MINATARS_VERSION, "", regex=True).map(squash)
+    bare = rows[names.isin(_ATARI)]
+    best = bare["score"].groupby(names).max()
     if best.empty or not _MINATAR.keys() >= set(best.index):
         return
     is_small = [
@@ -89,6 +92,16 @@ def check_scores_are_raw(path: Path, rows: pd.DataFrame) -> None:
                 f"{path}: the scores of {agent} look already normalised, since {doubt}. If so, name the"
                 " column normalised_score (0 is a random policy, and 1 the reference). If not, name it"
                 " raw_score"
+            )
+
+
+def check_scores_are_shares(path: Path, rows: pd.DataFrame) -> None:
+    for agent, own in rows.groupby("agent"):
+        medians = own.groupby("task")["score"].median()
+        if len(medians) > 2 and medians.median() > _HIGHEST_MEDIAN:
+            raise BadInput(
+                f"{path}: the median of {agent} is {medians.median():.3g} times the reference. If these are"
+                " percentages, name the column normalised_score_percent. If not, give raw scores"
             )
 
 

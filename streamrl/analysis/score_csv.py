@@ -28,7 +28,10 @@ def read_scores(path: Path, beside: Collection[str] = ()) -> list[Configuration]
         except BadInput as error:
             raise BadInput(f"{path}, line {line}: {error}") from None
     rows["task"] = rows["game"].map(tasks)
-    if headers & {"normalisedscore", "normalizedscore"}:
+    if headers & {"normalisedscorepercent", "normalizedscorepercent"}:
+        rows["score"] = _raw(path, rows.assign(score=rows["score"] / 100))
+    elif headers & {"normalisedscore", "normalizedscore"}:
+        published.check_scores_are_shares(path, rows)
         rows["score"] = _raw(path, rows)
     elif not headers & {"rawscore", "outcome"}:  # a report's own table has outcomes
         published.check_scores_are_raw(path, rows)

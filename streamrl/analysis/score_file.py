@@ -26,6 +26,8 @@ _COLUMNS = {name: name for name in (*REQUIRED, "protocol", "outcome")} | {
     "rawscore": "score",
     "normalisedscore": "score",
     "normalizedscore": "score",
+    "normalisedscorepercent": "score",
+    "normalizedscorepercent": "score",
 }
 _MAX_MEGABYTES = 20
 _LINES_ABOVE_HEADER = 20
@@ -85,7 +87,7 @@ def _header(text: str) -> tuple[int, str, list[str]]:
             above,
             separator,
             [
-                re.sub(r"[\W_]", "", cell.lower())
+                re.sub(r"[\W_]", "", cell.lower().replace("%", "percent"))
                 for cell in next(csv.reader([line], delimiter=separator), [])
             ],
         )

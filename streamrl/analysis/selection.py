@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streamrl.analysis.benchmark import Benchmark
+from streamrl.analysis.caveats import horizons, scored_by
 from streamrl.analysis.identity import ENV_ARGS, grouped
 from streamrl.analysis.labels import counted, listed, pairs_text, swept, value_text
 from streamrl.analysis.results import Configuration
+from streamrl.analysis.returns import is_evaluated
 from streamrl.analysis.scales import task_title
 from streamrl.analysis.tables import cell_text
 from streamrl.errors import BadInput, unknown
@@ -58,6 +60,8 @@ class Selection:
             return (
                 f"the records of {counted(blind, 'run')} don't show what was earned; sweep into a new folder"
             )
+        if len(horizons(self.candidates)) > 1:
+            return "num_envs decides how long the unfinished episodes are; set a lower max_episode_steps"
         if not self.winner.outcomes["done"]:
             return "every run of the best configuration diverged"
         if 1 < len(self.candidates) == len(self.equals) + 1:
@@ -82,7 +86,10 @@ def selections(configurations: Sequence[Configuration], per: Sequence[str] = ())
     has_families = len({c.family for c in configurations}) > 1
     found = []
     for (family, method), group in sorted(grouped(configurations, lambda c: (c.family, c.method)).items()):
-        parts = grouped(group, lambda c: pairs_text(c.settings, (*_ADVANTAGES, *per))).values()
+        parts = grouped(
+            group, lambda c: (pairs_text(c.settings, (*_ADVANTAGES, *per)), scored_by(c))
+        ).values()
+        is_mixed = len(set(map(scored_by, group))) > 1
         keys = [
             key
             for key in dict.fromkeys((*_ADVANTAGES, *per))
@@ -91,6 +98,7 @@ def selections(configurations: Sequence[Configuration], per: Sequence[str] = ())
         for rivals in parts:
             settings = rivals[0].settings
             words = [method, *(f"{key}_{value_text(settings[key])}" for key in keys if key in settings)]
+            words += ["evaluated"] * (is_mixed and is_evaluated(settings))
             found.append(Selection("_".join(words + [family] * has_families), Benchmark.of(rivals)))
     return found
 
@@ -110,6 +118,9 @@ def warnings(selection: Selection) -> Iterator[str]:
         yield f"{winner.label} is chosen, but ties with {listed((c.label for c in selection.equals), 3)}."
     if passed_over := ranking.ranked[: ranking.ranked.index(winner)]:
         yield f"passed over, for lack of half its runs or more: {listed((c.label for c in passed_over), 3)}."
+    own = ranking.runs_per_game(winner)
+    if any(2 * sum(own) <= sum(ranking.runs_per_game(c)) for c in selection.candidates):
+        yield f"the winner has only {counted(sum(own), 'run')}, which is half of a rival's or fewer."
     if unranked := [c for c in ranking.unranked if not c.outcomes["pruned"]]:
         yield f"{counted(len(unranked), 'configuration')} not ranked, for want of a score on every game."
     if not ranking.has_scale and ranking.value[winner] < 1 and len(ranking.ranked) > 1:

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from streamrl.analysis.benchmark import Benchmark, benchmarks
@@ -29,6 +29,8 @@ from streamrl.analysis.score_csv import read_scores
 from streamrl.analysis.scoring import run_of
 from streamrl.errors import BadInput
 from streamrl.records import RunFolder
+from streamrl.settings import Config
+from streamrl.trial.algorithm import UNCHANGED, case_of
 
 type Progress = Callable[[Sequence[list[Chosen]]], Iterable[list[Chosen]]]
 
@@ -120,7 +122,7 @@ def _configuration(trials: Sequence[Chosen]) -> Configuration:
         method=method_of(max(records, key=lambda record: record.variant)),
         runs=[run_of(*trial) for trial in trials],
         sources=sorted({folder.resolve().name for folder in {record.path.parents[1] for record in records}}),
-        protocol=protocol_of(started, _arguments(trials)),
+        protocol=protocol_of(started, _of_tasks(trials)),
         settings=settings_of(started),
         algorithm=started.algorithm,
     )
@@ -139,11 +141,12 @@ def _by_variant(trials: list[Chosen]) -> Iterable[list[Chosen]]:
 
 def _by_conditions(trials: list[Chosen]) -> Iterator[list[Chosen]]:
     """Splits by protocol and algorithm. A trial that has yet to start is counted with the commonest."""
-    arguments = _arguments(trials)
+    of_tasks, started = _of_tasks(trials), [record for record, _ in trials if record.protocol]
+    # The same code goes by an earlier release's name on only those environments where the two were compared.
+    is_one = len({_digest_of(record.config, record.algorithm) for record in started}) == 1
     conditions = {
-        record.path: json.dumps([protocol_of(record, arguments), record.algorithm], sort_keys=True)
-        for record, _ in trials
-        if record.protocol
+        r.path: json.dumps([protocol_of(r, of_tasks), "" if is_one else r.algorithm], sort_keys=True)
+        for r in started
     }
     counts = Counter(conditions.values())
     commonest = max(sorted(counts), key=counts.__getitem__, default="")
@@ -151,8 +154,22 @@ def _by_conditions(trials: list[Chosen]) -> Iterator[list[Chosen]]:
     return (group for _, group in sorted(groups.items()))
 
 
-def _arguments(trials: Sequence[Chosen]) -> set[str]:
-    return {name for trial in trials for name in arguments_of(trial.record)}
+def _digest_of(config: Config, algorithm: str) -> str:
+    digest, name = _aliases().get(case_of(config), (algorithm, algorithm))
+    return digest if algorithm == name else algorithm
+
+
+@cache
+def _aliases() -> dict[str, list[str]]:
+    return json.loads(UNCHANGED.read_text())
+
+
+def _of_tasks(trials: Sequence[Chosen]) -> set[str]:
+    """The parts of a protocol that describe the task: its arguments, and what its observations are."""
+    seen = {(task_of(r), str(r.protocol.get("observations"))) for r, _ in trials if r.protocol}
+    follows_task = len(seen) == len(dict(seen)) > 1
+    arguments = {name for trial in trials for name in arguments_of(trial.record)}
+    return arguments | ({"observations"} if follows_task else set())
 
 
 def _tell_agents_apart(configurations: Sequence[Configuration]) -> None:

@@ -147,3 +147,16 @@ def test_a_game_outside_atari57_is_named_and_not_ranked(tmp_path):
     (benchmark,) = load([tmp_path / "a.csv"])
     assert (benchmark.games, list(benchmark.value.values())) == (["atari/pong"], [1])
     assert "Outside Atari-57, so with no human score and not ranked: AirRaid." in caveats(benchmark)
+
+
+def test_percentages_are_not_taken_for_multiples_of_the_reference(tmp_path):
+    scores = {"Alien": 50.0, "Pong": 100.0, "Boxing": 150.0}
+    with pytest.raises(BadInput, match="normalised_score_percent"):
+        read(tmp_path, rows(scores, "agent,game,run,normalised_score\n"))
+    for header in "Normalized score (%)", "normalised_score_percent":
+        assert read(tmp_path, rows(scores, f"agent,game,run,{header}\n"))[1][3] == pytest.approx(14.6)
+
+
+def test_minatars_ids_without_their_namespace_are_not_taken_for_ataris(tmp_path):
+    with pytest.raises(BadInput, match="both MinAtar and Atari"):
+        read(tmp_path, rows({"Breakout-v1": 12, "Freeway-v1": 50}))

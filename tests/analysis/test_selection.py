@@ -7,7 +7,7 @@ import pytest
 from streamrl.cli.main import main
 from streamrl.records import RunFolder
 from streamrl.spaces import load_space
-from tests.analysis.folders import ASTERIX, BREAKOUT, attempt, level, spec, sweep, write
+from tests.analysis.folders import ASTERIX, BREAKOUT, PROTOCOL, attempt, level, spec, sweep, write
 
 TUNING = """
 base: {steps: 1000, explore_steps: 10%}
@@ -202,3 +202,43 @@ def test_the_current_code_is_chosen_unless_the_old_is_asked_for(tmp_path, capsys
     assert {trial.config["network"] for trial in select(runs, f"network={references[0]}", "--force")} == {
         references[0]
     }
+
+
+@pytest.mark.parametrize("differs", ["observations", "name of the algorithm"])
+def test_what_differs_only_between_games_splits_no_configuration(tmp_path, monkeypatch, differs):
+    monkeypatch.setattr(
+        "streamrl.analysis.sources._aliases", lambda: {"stream_q gym/CartPole-v1": ["a", "z"]}
+    )
+    first = {"attempts": [attempt(code="z")]}
+    if differs == "observations":
+        first = {"protocol": PROTOCOL | {"observations": "6x48x48 uint8"}}
+    envs = {"gym/CartPole-v1": first, "gym/Acrobot-v1": None}
+    for env, record in envs.items():
+        for lr in 0.1, 0.2:
+            write(tmp_path / "runs", spec(env=env, lr=lr), level(spec(), lr), record=record)
+    assert {(t.config["env"], t.config["lr"]) for t in select(tmp_path / "runs")} == {(e, 0.2) for e in envs}
+
+
+def test_evaluated_runs_do_not_compete_with_others(tmp_path):
+    write(tmp_path / "runs", spec(lr=0.1), level(spec(), 2.0))
+    write(tmp_path / "runs", spec(lr=0.2, eval_every=1000), level(spec(), 1.0), evaluations=[(1000, 0, 9.0)])
+    found = {(trial.variant, trial.config["lr"]) for trial in select(tmp_path / "runs")}
+    assert found == {("stream_q", 0.1), ("stream_q_evaluated", 0.2)}
+
+
+def test_fewer_environments_do_not_win_by_their_longer_unfinished_episodes(tmp_path, capsys):
+    for count, rate in (2, 0.5), (8, 1.0):
+        so_far = {
+            "step": [1024],
+            "unfinished_return": [rate * 1024 / count],
+            "unfinished_length": [1024 / count],
+        }
+        write(tmp_path / "runs", spec("ppo", steps=1024, num_envs=count), telemetry=so_far)
+    assert "num_envs decides" in refusal(tmp_path / "runs", capsys)
+
+
+def test_a_winner_that_was_given_few_seeds_is_named(tmp_path, capsys):
+    for lr, seed in (0.1, 0), (0.1, 1), (0.2, 0):
+        write(tmp_path / "runs", spec(lr=lr, seed=seed), level(spec(), lr))
+    select(tmp_path / "runs")
+    assert "the winner has only 1 run" in "".join(warnings(capsys))
