@@ -55,3 +55,10 @@ def test_diagnostics_are_medians_between_quartiles_overall_and_by_layer(runs):
     overall, layers = diagnostics(benchmark, Style())
     assert [ax.get_title() for ax in overall.figure.axes] == ["Gradient norm", "sharpness"]
     assert [text.get_text() for text in layers.figure.legends[0].get_texts()] == ["conv1", "dense1"]
+
+
+def test_a_whole_agents_lone_layers_differ_in_colour(tmp_path):
+    norms = {"step": [500, 1000], "grad_norm/first.dense1": [1.0, 2.0], "grad_norm/last.dense1": [3.0, 4.0]}
+    write(tmp_path, spec(), level(spec(), 1.0), telemetry=norms)
+    *_, layers = diagnostics(load([tmp_path])[0], Style())
+    assert len({line.get_color() for line in layers.figure.legends[0].get_lines()}) == 2

@@ -73,14 +73,18 @@ def _layers(style: Style, every: Measures, norm: str, method: str) -> Iterator[P
         return
     names = sorted({name for layers in shown.values() for name in layers}, key=_depth)
     networks = grouped(names, lambda name: name.rpartition(".")[0])
-    depths = list(
-        dict.fromkeys(name.rpartition(".")[2] for name in sorted(names, key=lambda n: _depth(n)[1:]))
-    )
+    # Lone layers, as a whole agent's may be, would differ only in their dash, which dots don't show.
+    shade = {
+        name: name.rpartition(".")[2] if len(layers) > 1 else name
+        for layers in networks.values()
+        for name in layers
+    }
+    depths = list(dict.fromkeys(shade[name] for name in sorted(names, key=lambda n: _depth(n)[1:])))
     colours = dict(
         zip(depths, map(to_hex, colormaps["viridis"](np.linspace(0.85, 0, len(depths)))), strict=True)
     )
     looks = {
-        name: Line(color=colours[name.rpartition(".")[2]], linestyle=DASHES[place % len(DASHES)])
+        name: Line(color=colours[shade[name]], linestyle=DASHES[place % len(DASHES)])
         for place, layers in enumerate(networks.values())
         for name in layers
     }
