@@ -28,13 +28,13 @@ class Pickler(cloudpickle.Pickler):
             case FunctionType() if not is_importable(item) and (module := _home(item)):
                 names = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__")
                 state = {name: getattr(item, name) for name in names}
-                return _function, (item.__code__, module, item.__closure__), state, None, None, _assign
+                return _function, (item.__code__, module, item.__closure__), state, None, None, assign
             case type() if _is_plain_local(item):  # cloudpickle would overwrite the original as it loads
                 state = {k: v for k, v in vars(item).items() if k not in _MADE_WITH_A_CLASS}
                 head = {"__module__": item.__module__, "__qualname__": item.__qualname__}
-                return type(item), (item.__name__, item.__bases__, head), state, None, None, _assign
+                return type(item), (item.__name__, item.__bases__, head), state, None, None, assign
             case CellType() if _is_full(item):
-                return _cell, (), {"cell_contents": item.cell_contents}, None, None, _assign
+                return _cell, (), {"cell_contents": item.cell_contents}, None, None, assign
             case weakref.ref() if type(item) is weakref.ref and item() is not None:
                 return weakref.ref, (item(),)
             case itertools.count():
@@ -108,6 +108,6 @@ def _global_generator(kind: type) -> object:
     return (random.seed if kind is random.Random else np.random.rand).__self__  # type: ignore[union-attr]
 
 
-def _assign(item: object, attributes: dict[str, object]) -> None:
+def assign(item: object, attributes: dict[str, object]) -> None:
     for name, value in attributes.items():
         setattr(item, name, value)

@@ -50,19 +50,32 @@ class Agent(ABC):
         return {}
 
 
+def parts_of(agent: Agent) -> dict[str, object]:
+    """Its attributes, and what may learn within those that are lists, tuples or dicts."""
+    found: dict[str, object] = {}
+    for name, held in vars(agent).items():
+        items = (
+            held.items()
+            if isinstance(held, dict)
+            else enumerate(held)
+            if isinstance(held, list | tuple)
+            else ()
+        )
+        found |= {f"{name}{key}": item for key, item in items if _may_learn(item)} | {name: held}
+    return found
+
+
+def _may_learn(item: object) -> bool:
+    is_part = hasattr(item, "state_dict") or hasattr(item, "networks")
+    return is_part or getattr(item, "requires_grad", False)
+
+
 def networks_of(agent: Agent) -> dict[str, nn.Module]:
     """The modules among its attributes, and those of any agent among them."""
     from torch import nn
 
     found: dict[str, nn.Module] = {}
-    for name, held in vars(agent).items():
-        items = (
-            held
-            if isinstance(held, dict)
-            else dict(enumerate(held))
-            if isinstance(held, list | tuple)
-            else {}
-        )
-        found |= {f"{name}{key}": item for key, item in items.items() if isinstance(item, nn.Module)}
-        found |= {name: held} if isinstance(held, nn.Module) else getattr(held, "networks", {})
+    for name, part in parts_of(agent).items():
+        held = {name: part} if isinstance(part, nn.Module) else getattr(part, "networks", {})
+        found |= {f"{name}.{key}" if key in found else key: network for key, network in held.items()}
     return found

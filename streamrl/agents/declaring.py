@@ -12,6 +12,7 @@ from streamrl.agents.agent import Agent
 from streamrl.agents.objective import Objective, StreamingSettings
 from streamrl.agents.q_learning import TraceSettings
 from streamrl.engine.rule import Rule, Scalar
+from streamrl.engine.variables import names_in
 from streamrl.envs.families import family_of
 from streamrl.errors import BadInput, unknown
 from streamrl.settings.base import TrialSettings
@@ -26,6 +27,7 @@ OBJECTIVES = {
     "qr": "streamrl.agents.stream_qr:Quantiles",
 }
 _RESERVED = ("beta1", "t", "delta", "total", "training", "agent", "env", "env_args")
+_RESERVED_FOR_WATCHING = ("log_every", "checkpoint_seconds", "stall_seconds")  # which change no id
 
 type Declared = dict[str, tuple[object, object]]  # each setting's type and default
 
@@ -52,17 +54,17 @@ def settings_of(
     if is_whole:
         if inspect.isabstract(cls):
             raise BadInput(f"{name} must define act and learn")
-        return _with(name, StreamingSettings, _declared(cls))
+        return _with(cls, StreamingSettings, _declared(cls))
     base, own = objective_of(cls).Settings, _declared(cls)
     if not issubclass(base, TraceSettings):
         own.pop("trace_reset", None)  # inherited from a rule for Q(λ)
     if not optimizer:
-        return _with(name, base, own)
+        return _with(cls, base, own)
     from streamrl.engine.optimizer_settings import settings_for  # which imports torch
 
     hints = typing.get_type_hints(base)
     defaults = {key: declared for key, declared in own.items() if hints.get(key) == declared[0]}
-    plain = _with(name, base, _declared(objective_of(cls).plain_rule()) | defaults)
+    plain = _with(cls, base, _declared(objective_of(cls).plain_rule()) | defaults)
     return settings_for(plain, optimizer)  # type: ignore[arg-type]
 
 
@@ -75,9 +77,16 @@ def streaming_bytes(cls: type, settings: TrialSettings) -> int:
     return 2 * 4 * 4 * weights * (2 if issubclass(cls, Agent) or objective_of(cls).actor != "q" else 1)
 
 
-def _with[S](name: object, base: type[S], own: Declared) -> type[S]:
+def _with[S](cls: type, base: type[S], own: Declared) -> type[S]:
     fields = [(key, hint, copy.copy(default)) for key, (hint, default) in own.items()]
-    made = dataclasses.make_dataclass(f"{name}Settings", fields, bases=(base,), frozen=True, kw_only=True)
+    name, methods = cls.__name__, {}
+    if names_in(cls) & {"steps", "make_agent"}:  # an agent within another is given its `steps`
+        methods["follows_steps"] = lambda _: [
+            f"{name}'s code uses steps; give its schedule a setting of its own"
+        ]
+    made = dataclasses.make_dataclass(
+        f"{name}Settings", fields, bases=(base,), namespace=methods, frozen=True, kw_only=True
+    )
     fields_of(made)  # refuses a type that can't be a setting
     return made
 
@@ -105,7 +114,7 @@ def _declared(cls: type) -> Declared:
             if issubclass(cls, Agent) and hint not in (bool, int, float, str):
                 continue  # an attribute that `__init__` sets
             raise BadInput(f"setting {name} of {cls.__name__} needs a default")
-        if name != name.lower() or name in _RESERVED:
+        if name != name.lower() or name in _RESERVED + _RESERVED_FOR_WATCHING:
             raise BadInput(f"{cls.__name__} can't call a setting '{name}': it is reserved or not lower case")
         own[name] = hint, getattr(cls, name)
     return own

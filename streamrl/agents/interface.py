@@ -20,7 +20,7 @@ from streamrl.agents.rule_agent import AgentState, RuleAgent
 from streamrl.agents.stream_sarsa import Sarsa
 from streamrl.agents.streaming_learner import check_actions
 from streamrl.agents.table import STREAMING, agent_class
-from streamrl.agents.whole_agent import instance_of
+from streamrl.agents.whole_agent import OUTER_SETTINGS, instance_of
 from streamrl.engine.model import Shape
 from streamrl.engine.rule import Rule
 from streamrl.envs.actions import Actions
@@ -83,7 +83,10 @@ def make_agent(
         raise unknown("streaming agent", agent, STREAMING)
     if ignored := sorted(key for key in settings if key.partition(".")[0] in TRIAL_ONLY and settings[key]):
         raise BadInput(f"{ignored[0]} is a setting of `streamrl train`; an agent alone would ignore it")
-    given = {key: value for key, value in settings.items() if key not in TRIAL_ONLY}
+    given = {
+        **OUTER_SETTINGS.get({}),
+        **{key: value for key, value in settings.items() if key not in TRIAL_ONLY},
+    }
     cls = agent_class(agent)
     if not (isinstance(cls, type) and issubclass(cls, Agent)):
         return StreamingAgent(agent, shape, actions, action_shape, given)

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import fields, replace
 from typing import NotRequired, TypedDict, cast
 
@@ -20,6 +21,7 @@ from streamrl.engine.rule import Rule
 from streamrl.envs.actions import Actions
 from streamrl.errors import BadInput
 from streamrl.seeds import Stream, derive
+from streamrl.settings.base import OPERATIONAL
 
 
 class AgentState(TypedDict):
@@ -38,7 +40,7 @@ class Learned(TypedDict):
     network: dict[str, Tensor]
     networks: NotRequired[dict[str, dict[str, Tensor]]]
     optimizer: NotRequired[dict[str, OptimizerState]]
-    attributes: NotRequired[dict[str, bytes | None]]
+    attributes: NotRequired[dict[str, dict[str, bytes]]]
 
 
 class RuleAgent:
@@ -94,6 +96,9 @@ class RuleAgent:
             return lambda: objective.evaluation_action(outputs(), source)
         return lambda: objective.training_action(outputs(), source)
 
+    def undone(self) -> AbstractContextManager[None]:
+        return self.engines[self.objective.actor].undone()
+
     def telemetry(self, recent: np.ndarray) -> dict[str, float]:
         """The first network's columns have plain names. The others' begin with their role."""
         objective, updates = self.objective, self.objective.steps - self._window_began
@@ -137,7 +142,7 @@ class RuleAgent:
         objective.refresh()
 
     def final(self) -> Learned:
-        kept = {role: engine.final() for role, engine in self.engines.items()}
+        kept = {role: engine.final(str(self._settings.network)) for role, engine in self.engines.items()}
         return {
             "network": kept[self.objective.actor][0],
             "networks": {role: weights for role, (weights, _, _) in kept.items()},
@@ -153,14 +158,20 @@ class RuleAgent:
             )
         for role in self.engines.keys() & networks.keys():
             optimizer = final.get("optimizer", {}).get(role) if to_train else None
-            self.engines[role].start_from(networks[role], optimizer, final.get("attributes", {}).get(role))
+            attributes = final.get("attributes", {}).get(role, {})
+            self.engines[role].start_from(networks[role], optimizer, attributes, str(self._settings.network))
         self.objective.refresh()
 
     def _build(self, role: str, outputs: int) -> Network:
         """A setting such as `actor_lr` takes the place of `lr` for that network."""
         settings, index = self._settings, len(self.engines)
-        values = {field.name: getattr(settings, field.name) for field in fields(settings)}
+        values = {
+            field.name: getattr(settings, field.name)
+            for field in fields(settings)
+            if field.name not in OPERATIONAL
+        }
         own = {key: values[f"{role}_{key}"] for key in values if f"{role}_{key}" in values}
+        settings = replace(settings, **own)
         seed = derive(settings.seed, Stream.WEIGHTS, index)
         module, may_fuse = self._modules.get(role) or (
             make_network(settings, self._family, self._shape, self._actions.size, outputs, seed),
@@ -176,7 +187,7 @@ class RuleAgent:
             outputs,
             seed=seed,
             has_traces=self._kind.has_traces,
-            optimizer=cast(own_optimizer.Settings, replace(settings, **own)) if is_torch else None,
+            optimizer=cast(own_optimizer.Settings, settings) if is_torch else None,
             may_fuse=may_fuse,
         )
         if self.engines[role].wants_next_gradient and role != self._kind.bootstraps:

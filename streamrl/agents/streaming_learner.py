@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
@@ -121,7 +121,7 @@ class StreamingLearner:
 
     def evaluate(self, episodes: int, on_frame: Callable[[np.ndarray], object] | None = None) -> list[float]:
         seed, obs, scores = derive(self._settings.seed, Source.EVALUATION, self.step), self._buffer(), []
-        with self._undone(), closing(self._stream.for_evaluation(seed)) as stream:
+        with self._agent.undone(), closing(self._stream.for_evaluation(seed)) as stream:
             act = self._agent.policy(obs, seed)
             for _ in range(episodes):
                 stream.begin(obs)
@@ -170,7 +170,7 @@ class StreamingLearner:
             agent.end_episode()
             self._rewards.end_episode()
             obs, seed = self._buffer(), derive(self._settings.seed, Source.EXPLORATION, self.step)
-            with self._undone():
+            with self._agent.undone():
                 self._stream.catch_up(obs, agent.policy(obs, seed, evaluating=False))
             agent.obs[:] = obs
             agent.begin()
@@ -215,9 +215,6 @@ class StreamingLearner:
         return RuleAgent(
             self._cls, cast(NetworkSettings, settings), family_of(settings.env).name, shape, actions
         )
-
-    def _undone(self) -> AbstractContextManager[None]:
-        return self._agent.undone() if isinstance(self._agent, WholeAgent) else nullcontext()
 
     def _buffer(self) -> np.ndarray:
         return buffer(math.prod(self._stream.shape))

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import fields
 from functools import partial
 from types import SimpleNamespace
@@ -13,17 +14,22 @@ import numpy as np
 import torch
 from torch import nn
 
-from streamrl.agents.agent import Agent, networks_of
+from streamrl.agents.agent import Agent, networks_of, parts_of
 from streamrl.agents.objective import Action, StreamingSettings
-from streamrl.agents.rule_agent import Learned
+from streamrl.agents.rule_agent import Learned, RuleAgent
 from streamrl.engine import snapshot
 from streamrl.engine.diagnostics import dormant_share
-from streamrl.engine.fused.reading import TENSOR_HOOKS
+from streamrl.engine.fused.reading import hook_tables
 from streamrl.engine.model import Shape
 from streamrl.engine.network import load_weights
 from streamrl.engine.norms import MEASURE_EVERY, Norms, evaluation_copy, norm_of
+from streamrl.engine.rule import initialise
+from streamrl.engine.variables import outer_variables
 from streamrl.envs.actions import Actions
 from streamrl.errors import BadInput
+
+# While a whole agent is being made: the defaults of any that it makes with `make_agent`.
+OUTER_SETTINGS: ContextVar[Mapping[str, object]] = ContextVar("OUTER_SETTINGS")
 
 
 class WholeState(TypedDict):
@@ -37,10 +43,11 @@ class WholeState(TypedDict):
 
 def instance_of(cls: type[Agent], settings: StreamingSettings, shape: Shape, actions: Actions) -> Agent:
     agent = cls.__new__(cls)
-    vars(agent).update(
-        {field.name: getattr(settings, field.name) for field in fields(settings) if hasattr(cls, field.name)}
-    )
-    cls.__init__(agent, shape, actions)
+    own = {
+        field.name: getattr(settings, field.name) for field in fields(settings) if hasattr(cls, field.name)
+    }
+    with OUTER_SETTINGS.set({name: own[name] for name in ("seed", "gamma", "steps")}):
+        initialise(agent, own, shape, actions)
     return agent
 
 
@@ -53,6 +60,7 @@ class WholeAgent:
         self.obs, self.next_obs = np.zeros((2, math.prod(shape)), np.float32)
         self._steps, self.diverged, self._errors = 0, False, (0.0, 0)
         self._norms = Norms(self.networks)
+        self._sees_gradients = not self._inner_agents()  # their kernels keep none, and refuse hooks
 
     @property
     def networks(self) -> dict[str, nn.Module]:
@@ -66,7 +74,7 @@ class WholeAgent:
 
     def learn(self, action: Action, reward: float, terminated: bool, truncated: bool) -> None:
         is_measured = self._steps % MEASURE_EVERY == 0
-        with self._norms.measuring(self.networks) if is_measured else nullcontext():
+        with self._norms.measuring(self.networks, self._sees_gradients) if is_measured else nullcontext():
             delta = self._agent.learn(
                 self._own(self.obs), action, reward, self._own(self.next_obs), terminated, truncated
             )
@@ -79,7 +87,7 @@ class WholeAgent:
         if not math.isfinite(self._errors[0] + (sum(self._norms.sums.values()) if is_measured else 0)):
             self.diverged = True
         if self._steps == 0:
-            self._saved()  # refuses what can't be checkpointed now, rather than minutes from now
+            self._load(self._saved())  # refuses what can't be checkpointed now, rather than at a resume
         self._steps += 1
         self.obs, self.next_obs = self.next_obs, self.obs
 
@@ -107,8 +115,12 @@ class WholeAgent:
         found["weight_norm"] = norm_of(
             {p for network in networks for p in network.parameters() if p.requires_grad}
         )
-        # The first network may well take something other than observations.
-        with suppress(RuntimeError, TypeError, ValueError, IndexError), torch.random.fork_rng(devices=[]):
+        found |= {key: math.nan for key in found if key.startswith("grad_norm") and not self._sees_gradients}
+        with (
+            self.undone() if any(map(_reaches_out, networks[:1])) else nullcontext(),
+            suppress(RuntimeError, TypeError, ValueError, IndexError),  # it may not take observations
+            torch.random.fork_rng(devices=[]),
+        ):
             found["dormant_share"] = dormant_share(lambda: evaluation_copy(networks[0])(torch.tensor(recent)))
         return found | {key: float(value) for key, value in self._agent.telemetry().items()}
 
@@ -127,18 +139,17 @@ class WholeAgent:
         self.obs[:] = np.frombuffer(state["obs"], np.float32)
         self._norms.sums.update(state["norms"])
         self._load(state["agent"])
-        self._agent.steps = self._settings.steps
 
     def final(self) -> Learned:
         weights = {name: dict(network.state_dict()) for name, network in self.networks.items()}
-        attributes: dict[str, bytes | None] = {self._settings.agent: self._saved()}
+        attributes = {self._settings.agent: {"agent": self._saved()}, "": {"learned": self._learned()}}
         return {"network": next(iter(weights.values()), {}), "networks": weights, "attributes": attributes}
 
     def start_from(self, final: Learned, to_train: bool) -> None:
-        """To train, it takes the networks, and the state of each optimiser, under this trial's settings."""
-        saved = final.get("attributes", {}).get(self._settings.agent)
-        if saved and not to_train:
-            self._load(saved)
+        """To train, it takes the weights, and the state of each optimiser, under this trial's settings."""
+        attributes = final.get("attributes", {})
+        if self._settings.agent in attributes and not to_train:
+            self._load(attributes[self._settings.agent]["agent"])
             return
         networks, theirs = self.networks, final.get("networks", {})
         if not networks.keys() & theirs.keys():
@@ -147,11 +158,44 @@ class WholeAgent:
             )
         for name in networks.keys() & theirs.keys():
             load_weights(networks[name], theirs[name])
-        if saved:
-            source = type(self._agent).__new__(type(self._agent))
-            with self.undone():
-                snapshot.restore([source, SimpleNamespace()], [], saved)
-            _take_optimizers(vars(source), vars(self._agent))
+        if "" in attributes:
+            self._take(attributes[""]["learned"])
+
+    def _inner_agents(self) -> dict[str, RuleAgent]:
+        cores = {name: getattr(part, "_core", None) for name, part in parts_of(self._agent).items()}
+        return {name: core for name, core in cores.items() if isinstance(core, RuleAgent)}
+
+    def _learned(self) -> bytes:
+        """What a branch takes beside the networks' weights, in a form that other code can read."""
+        found: dict[str, tuple[str, object]] = {}
+        for name, part in (parts_of(self._agent) | self._inner_agents()).items():
+            match part:
+                case nn.Module():
+                    found[name] = "module", snapshot.arrays_of(part)
+                case torch.Tensor(requires_grad=True, is_leaf=True):
+                    found[name] = "weights", part.detach()
+                case torch.optim.Optimizer():
+                    found[name] = type(part).__name__, part.state_dict()
+                case RuleAgent():
+                    found[name] = "agent", part.final()
+        return snapshot.save([SimpleNamespace(found=found)], [])
+
+    def _take(self, learned: bytes) -> None:
+        snapshot.restore([source := SimpleNamespace()], [], learned)
+        for name, part in (parts_of(self._agent) | self._inner_agents()).items():
+            match part, source.found.get(name):
+                case nn.Module(), ("module", arrays):
+                    snapshot.load_arrays(part, arrays)
+                case torch.Tensor(), ("weights", weights):
+                    if weights.shape != part.shape:
+                        raise BadInput(
+                            f"{name} has shape {tuple(weights.shape)} there, and {tuple(part.shape)} here"
+                        )
+                    part.data.copy_(weights)
+                case torch.optim.Optimizer(), (kind, state) if kind == type(part).__name__:
+                    part.load_state_dict(state | {"param_groups": part.state_dict()["param_groups"]})
+                case RuleAgent(), ("agent", final):
+                    part.start_from(final, to_train=True)
 
     def _own(self, obs: np.ndarray) -> np.ndarray:
         return obs.reshape(self._shape).copy()  # an agent may keep it
@@ -170,24 +214,12 @@ class WholeAgent:
         raise BadInput(f"{self._name}.act must give {wanted}, not {given!r}")
 
     def _saved(self) -> bytes:
-        """Pickling a tensor drops its gradient and its hooks, so they go beside it."""
-        parameters = [p for network in self.networks.values() for p in network.parameters()]
-        beside = [(p, {name: getattr(p, name) for name in ("grad", *TENSOR_HOOKS)}) for p in parameters]
-        return snapshot.save([self._agent, SimpleNamespace(beside=beside)], [])
+        return snapshot.save([self._agent], [])
 
     def _load(self, saved: bytes) -> None:
-        snapshot.restore([self._agent, extras := SimpleNamespace()], [], saved)
-        for parameter, values in extras.beside:
-            for name, value in values.items():
-                if value is not None:
-                    setattr(parameter, name, value)
+        snapshot.restore([self._agent], [], saved)
 
 
-def _take_optimizers(theirs: Mapping[str, object], ours: Mapping[str, object]) -> None:
-    for name, optimizer in ours.items():
-        source = theirs.get(name)
-        if isinstance(optimizer, torch.optim.Optimizer) and type(source) is type(optimizer):
-            assert isinstance(source, torch.optim.Optimizer)
-            optimizer.load_state_dict(
-                source.state_dict() | {"param_groups": optimizer.state_dict()["param_groups"]}
-            )
+def _reaches_out(network: nn.Module) -> bool:
+    """Whether running a copy of it could change anything else."""
+    return any(hook_tables(network)) or bool(outer_variables(map(type, network.modules())))

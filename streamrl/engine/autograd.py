@@ -1,6 +1,7 @@
 """Any torch module, with its gradient through autograd. It is the twin of `fused/model.py`."""
 
 import math
+from contextlib import AbstractContextManager
 from typing import cast
 
 import numpy as np
@@ -59,9 +60,14 @@ class AutogradModel(Model):
         self._updates += at is self.now
 
     def dormant_share(self, recent: np.ndarray) -> float:
-        with torch.random.fork_rng(devices=[]):
+        if not len(recent):
+            return math.nan
+        with torch.random.fork_rng(devices=[]), self.undone():
             module = evaluation_copy(self.module)
-            return dormant_share(lambda: module(torch.tensor(recent))) if len(recent) else math.nan
+            return dormant_share(lambda: module(torch.tensor(recent)))
+
+    def undone(self) -> AbstractContextManager[None]:
+        return snapshot.undone(list(self.module.modules()), list(self.module.parameters()))
 
     def state(self) -> dict[str, object]:
         attributes = snapshot.save(list(self.module.modules()), list(self.module.parameters()))

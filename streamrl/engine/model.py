@@ -1,6 +1,7 @@
 """A torch module whose weights lie in the kernels' memory, with a rule's state beside them."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -98,6 +99,10 @@ class Model(ABC):
     @abstractmethod
     def dormant_share(self, recent: np.ndarray) -> float:
         """At the observations since the last call, or else at `recent`."""
+
+    def undone(self) -> AbstractContextManager[None]:
+        """Around any use of a copy of the module, which shares its globals and its hooks' closures."""
+        return nullcontext()
 
     @abstractmethod
     def state(self) -> dict[str, object]:

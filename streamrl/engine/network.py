@@ -66,6 +66,7 @@ class Network:
         self._kind = f"{rule.__name__}({', '.join((*program.state_names, *program.scalars))})"
         self._model = self._make_model(module, len(program.states), observations)
         self.slopes, self.next_slopes = self._model.slopes, self._model.next_slopes
+        self.undone = self._model.undone
         self._rule = CompiledRule(rule, program, self._model, has_traces, seed)
         self.scalars, self.clear_traces = self._rule.scalars, self._rule.clear_traces
         self._torch = TorchStep(self._model, optimizer) if optimizer else None
@@ -162,23 +163,28 @@ class Network:
             self._torch.restore(saved)
         self.refresh(weights_too=True)
 
-    def final(self) -> tuple[dict[str, Tensor], OptimizerState, bytes | None]:
-        """The arguments of `start_from`."""
+    def final(self, code: str) -> tuple[dict[str, Tensor], OptimizerState, dict[str, bytes]]:
+        """The arguments of `start_from`. `code` names that which made the module."""
         with self._evaluating():
             state = self.state()
-        return (
-            state["network"],
-            state["optimizer"],
-            None if self.fused else snapshot.attributes_of(self.module),
-        )
+        attributes = {"arrays": snapshot.arrays_of(self.module)}
+        if isinstance(whole := state["model"].get("attributes"), bytes):
+            attributes[code] = whole
+        return state["network"], state["optimizer"], attributes
 
     def start_from(
-        self, weights: Mapping[str, Tensor], optimizer: OptimizerState | None, attributes: object
+        self,
+        weights: Mapping[str, Tensor],
+        optimizer: OptimizerState | None,
+        attributes: Mapping[str, bytes],
+        code: str,
     ) -> None:
         """Takes over the weights, and the optimiser's state if it is of the same kind, less its traces."""
         load_weights(self.module, weights)
-        if isinstance(attributes, bytes) and not self.fused:
-            snapshot.load_attributes(self.module, attributes)
+        if code in attributes:
+            snapshot.restore(list(self.module.modules()), list(self.module.parameters()), attributes[code])
+        elif "arrays" in attributes:
+            snapshot.load_arrays(self.module, attributes["arrays"])
         if optimizer and optimizer["kind"] == self._kind and bool(optimizer["torch"]) == bool(self._torch):
             self._restore_rule(optimizer)
             self._rule.clear_traces()

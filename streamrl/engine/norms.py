@@ -43,12 +43,12 @@ class Norms:
         self.sums: dict[str, float] = defaultdict(float)
 
     @contextmanager
-    def measuring(self, networks: Mapping[str, nn.Module]) -> Iterator[None]:
+    def measuring(self, networks: Mapping[str, nn.Module], may_hook: bool = True) -> Iterator[None]:
         layers = layers_of(networks)
         before = {p: p.detach().clone() for layer in layers.values() for p in layer}
         gradients: dict[Tensor, Tensor] = {}
         with ExitStack() as stack:  # an agent may clear its gradients before it returns
-            for p in before:
+            for p in before if may_hook else ():
                 stack.enter_context(p.register_hook(partial(_keep, gradients, p)))
             yield
         changes = {p: p.detach() - old for p, old in before.items() if p.shape == old.shape}

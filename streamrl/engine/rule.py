@@ -1,6 +1,7 @@
 """How an update rule is declared."""
 
 import dataclasses
+from collections.abc import Mapping
 from functools import cached_property
 from typing import ClassVar, cast
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamrl.engine.symbols import Symbol, reduced
+from streamrl.errors import BadInput
 
 type Weights = NDArray[np.floating]
 
@@ -87,6 +89,19 @@ class Rule:
             return getattr(self._generator, kind)(size=np.shape(cast(Weights, like)))
         vars(self)["_draws"] = count = vars(self).get("_draws", 0) + 1
         return cast(Weights, like.graph.make(kind, label=str(count)))
+
+
+def initialise(instance: object, settings: Mapping[str, object], *arguments: object) -> None:
+    """Runs the `__init__` of a rule or a whole agent, with its settings on it already."""
+    vars(instance).update(settings)
+    type(instance).__init__(instance, *arguments)
+    for name, value in settings.items():
+        now = getattr(instance, name, None)
+        if name != "steps" and isinstance(now, int | float | str) and now != value:  # many count `steps`
+            raise BadInput(
+                f"{type(instance).__name__}.__init__ overwrites the setting {name}={value} with {now}."
+                f" Declare a default as `{name}: {type(now).__name__} = ...`, or use another name"
+            )
 
 
 def _by_layer(operation: str, x: object) -> float:

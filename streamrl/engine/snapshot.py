@@ -6,17 +6,19 @@ saved elsewhere, and is only referred to, as is any view of its memory.
 
 import io
 import pickle
-from collections.abc import Sequence
-from types import FunctionType
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType, SimpleNamespace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from streamrl.engine.graphs import cut, leaves_of
 from streamrl.engine.variables import Variable, outer_variables
 from streamrl.errors import BadInput
-from streamrl.pickling import Pickler
+from streamrl.pickling import Pickler, assign
 
 # Torch has no public way to list a tensor's hooks.
 _ON_TENSORS = ("__dict__", "_backward_hooks", "_post_accumulate_grad_hooks")
@@ -49,6 +51,37 @@ def restore(owners: Sequence[object], kept: Sequence[object], saved: bytes) -> N
     while isinstance(item := unpickler.load(), Variable):
         item.assign()
     RemovableHandle.next_id = max(RemovableHandle.next_id, item)  # or a new hook could replace a restored one
+
+
+@contextmanager
+def undone(owners: Sequence[object], kept: Sequence[object]) -> Iterator[None]:
+    saved = save(owners, kept)
+    try:
+        yield
+    finally:
+        restore(owners, kept, saved)
+
+
+def arrays_of(network: nn.Module) -> bytes:
+    """Its tensors and arrays that aren't weights, such as a fixed projection, for other code to take."""
+    found = {name: x.cpu() if isinstance(x, Tensor) else x for name, x in _arrays(network).items()}
+    return save([SimpleNamespace(**found)], [])
+
+
+def load_arrays(network: nn.Module, saved: bytes) -> None:
+    restore([source := SimpleNamespace()], [], saved)
+    for name, ours in _arrays(network).items():
+        if type(theirs := getattr(source, name, ())) is type(ours) and np.shape(theirs) == ours.shape:
+            ours.copy_(theirs) if isinstance(ours, Tensor) else np.copyto(ours, theirs)
+
+
+def _arrays(network: nn.Module) -> dict[str, Tensor | np.ndarray]:
+    plain = {f"{at}.{name}": x for at, part in network.named_modules() for name, x in vars(part).items()}
+    return {
+        name: x
+        for name, x in (plain | dict(network.named_buffers())).items()
+        if isinstance(x, Tensor | np.ndarray) and not getattr(x, "requires_grad", False)
+    }
 
 
 def attributes_of(network: nn.Module) -> bytes:
@@ -98,10 +131,14 @@ class _Pickler(Pickler):
         if isinstance(item, type | FunctionType):
             self.code.append(item)
         match item:
+            case Tensor() if item.grad_fn:
+                return cut, (item.detach(), leaves_of(item))
             case Tensor(layout=torch.strided) if type(item) in (Tensor, nn.Parameter) and item.numel():
                 memory = self._memory.setdefault(_address(item.untyped_storage()), item.untyped_storage())
                 view = (item.storage_offset(), tuple(item.shape), item.stride())
-                return _tensor, (type(item), memory, item.dtype, view, item.requires_grad), vars(item) or None
+                state = {k: v for k in ("grad", *_ON_TENSORS) if (v := getattr(item, k)) is not None}
+                made = type(item), memory, item.dtype, view, item.requires_grad
+                return _tensor, made, state, None, None, assign
             case torch.UntypedStorage():
                 content = torch.empty(0, dtype=torch.uint8, device=item.device).set_(item)
                 return _storage, (content.cpu().numpy().copy(), item.device)

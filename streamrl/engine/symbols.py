@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partialmethod
 from numbers import Real
 
 import numpy as np
@@ -28,6 +29,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.decisions: Mapping[Symbol, bool] = {}
+        self.in_place: list[tuple[Symbol, Symbol]] = []  # the target and the result of each `*=` and the like
         self._symbols: dict[tuple[object, ...], Symbol] = {}
 
     def make(self, operation: str, *operands: object, label: str = "") -> Symbol:
@@ -60,8 +62,7 @@ class Symbol(NDArrayOperatorsMixin):
         self.stage: int = reduces + max((argument.stage for argument in arguments), default=0)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object, **options: object) -> Symbol:
-        # Even `z *= x` gives a new symbol, so a rule must return its state.
-        if method != "__call__" or options.keys() - {"out"}:
+        if method != "__call__" or options:
             raise Untraceable(f"np.{ufunc.__name__} can't take those options here")
         return self._apply(ufunc.__name__, *operands)
 
@@ -80,6 +81,18 @@ class Symbol(NDArrayOperatorsMixin):
         if name not in _COMPOSED:
             raise Untraceable(f"np.{name} is neither elementwise arithmetic nor a sum or maximum")
         return self.graph.lift(_COMPOSED[name](*operands, **options))
+
+    def _in_place(self, ufunc: np.ufunc, other: object) -> Symbol:
+        """Even `z *= x` gives a new symbol, which only that name sees."""
+        result = ufunc(self, other)
+        self.graph.in_place += [(self, result)] if self.per_weight else []
+        return result
+
+    __iadd__, __isub__ = partialmethod(_in_place, np.add), partialmethod(_in_place, np.subtract)  # type: ignore[assignment]
+    __imul__, __itruediv__ = partialmethod(_in_place, np.multiply), partialmethod(_in_place, np.divide)  # type: ignore[assignment]
+    __imod__, __ifloordiv__ = partialmethod(_in_place, np.mod), partialmethod(_in_place, np.floor_divide)  # type: ignore[assignment]
+    __iand__, __ior__ = partialmethod(_in_place, np.bitwise_and), partialmethod(_in_place, np.bitwise_or)  # type: ignore[assignment]
+    __ipow__ = partialmethod(_in_place, np.power)  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
         if self.per_weight:
@@ -135,7 +148,7 @@ def _power(x: Symbol, y: Symbol | float) -> Symbol | float:
     if y < 0:
         return 1 / x**-y
     if y in (0, 0.5, 1, 2):
-        return {0: 1.0, 0.5: np.sqrt(x), 1: x, 2: np.square(x)}[y]
+        return {0: np.ones_like(x), 0.5: np.sqrt(x), 1: x, 2: np.square(x)}[y]
     if y % 1:
         return np.exp(y * np.log(x))
     return x * x ** (y - 1) if y % 2 else np.square(x ** (y // 2))
@@ -148,6 +161,10 @@ def _clip(
         for bound in (bound for bound in bounds if bound is not None):
             x = function(x, bound)
     return x
+
+
+def _dot(x: Symbol, y: Symbol) -> Symbol:
+    return (x * y).sum() if all(getattr(side, "per_weight", False) for side in (x, y)) else x * y
 
 
 def _norm(x: Symbol, ord: float | None = None) -> Symbol:
@@ -170,7 +187,7 @@ _COMPOSED: dict[str, Callable[..., object]] = {
     **dict.fromkeys(("bitwise_and", "logical_and"), lambda x, y: np.minimum(x != 0, y != 0)),
     **dict.fromkeys(("bitwise_or", "logical_or"), lambda x, y: np.maximum(x != 0, y != 0)),
     **dict.fromkeys(("invert", "logical_not"), lambda x: x == 0),
-    **dict.fromkeys(("dot", "matmul", "vdot"), lambda x, y: (x * y).sum()),
+    **dict.fromkeys(("dot", "matmul", "vdot"), _dot),
     **dict.fromkeys(("max", "amax"), lambda x: reduced("max", x)),
     **dict.fromkeys(("min", "amin"), lambda x: -(-x).max()),
     **dict.fromkeys(("rint", "round"), _rint),

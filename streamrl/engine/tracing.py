@@ -19,8 +19,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from streamrl.engine.rule import Rule, Scalar
+from streamrl.engine.rule import Rule, Scalar, initialise
 from streamrl.engine.symbols import Graph, Symbol, Undecided, Untraceable, ancestry
+from streamrl.engine.variables import outer_variables
 from streamrl.errors import BadInput, unknown
 
 _MOST_STATES, _MOST_BRANCHES = 16, 256
@@ -57,13 +58,14 @@ def trace(rule: type[Rule], values: Mapping[str, object], has_traces: bool) -> P
     before = _generators(rule)
     try:
         with _accepting_symbols(rule):
-            found, again = tracer.both_ways({}), tracer.both_ways({})
+            found, held = tracer.both_ways({}), tracer.held()
+            again, is_steady = tracer.both_ways({}), held == tracer.held()
         cleared = tracer.instance().cleared()
     except BadInput:
         raise
     except Exception as error:
         raise _explained(rule, values, error) from error
-    if before != _generators(rule) or any(found[key] is not again.get(key) for key in found):
+    if before != _generators(rule) or not is_steady or any(found[key] is not again.get(key) for key in found):
         raise BadInput(
             f"{rule.__name__}.update draws random numbers or keeps state where no seed or checkpoint reaches."
             " Use self.randn(w) or self.rand(w) for noise, and `name: float = streamrl.scalar(0.0)` for state"
@@ -90,12 +92,21 @@ class _Tracer:
         self.states = _state_names(rule)
         names = [name for name in dir(rule) if isinstance(getattr(rule, name), Scalar)]
         self.scalars = {name: self._graph.make("input", label=name) for name in names}
+        self._instance, self._made = rule.__new__(rule), dict[str, object]()
 
     def instance(self) -> Rule:
-        rule = self._rule.__new__(self._rule)
-        vars(rule).update(self._values)
-        rule.__init__()  # type: ignore[misc]
-        return rule
+        """Always the same one, so that any state in its lists and helpers shows."""
+        if not self._made:
+            initialise(self._instance, self._values)
+            self._made = dict(vars(self._instance))
+        vars(self._instance).clear()
+        vars(self._instance).update(self._made)
+        return self._instance
+
+    def held(self) -> list[str]:
+        """The content of its attributes and of the variables that its code names."""
+        values = (*self._made.values(), *(variable.value for variable in outer_variables([self._rule])))
+        return [repr((value, getattr(value, "__dict__", None))) for value in values]
 
     def both_ways(self, decisions: dict[Symbol, bool]) -> Outputs:
         self._branches += 1
@@ -121,7 +132,7 @@ class _Tracer:
         vars(rule).update(self.scalars | given | {"next_g": graph.make("next_g")})
         states = (graph.make("state", label=str(k)) for k in range(len(self.states)))
         arguments = (graph.make("w"), graph.make("g"), *states)
-        before = dict(vars(rule))
+        before, graph.in_place = dict(vars(rule)), []
         if measure := getattr(rule, "measure", None):
             term = graph.lift(measure(*arguments))
             total = graph.make("sum", term if term.per_weight else term * graph.make("one"))
@@ -148,6 +159,13 @@ class _Tracer:
                 raise BadInput(
                     f"{name}'s {key} must be one number, not one for each weight; use np.sum or np.mean"
                 )
+        used = {*ancestry([*outputs.values(), *graph.decisions])}
+        for target, changed in graph.in_place:
+            is_stale = (
+                target.operation == "state" and outputs["state", self.states[int(target.label)]] is target
+            )
+            if is_stale or (target.operation == "w" and changed not in used):
+                raise BadInput(f"{name} changes w or its state in place, which is lost. Return the new value")
         return outputs
 
 
@@ -188,7 +206,10 @@ def _accepting_symbols(rule: type[Rule]) -> Iterator[None]:
     twins: dict[Callable[..., object], Callable[..., object]] = {
         getattr(math, a): getattr(np, b) for a, b in names.items()
     }
-    twins |= {min: lambda *xs: reduce(np.minimum, xs), max: lambda *xs: reduce(np.maximum, xs)}
+    twins |= {
+        min: lambda x, *others: reduce(np.minimum, others, x) if others else np.min(x),
+        max: lambda x, *others: reduce(np.maximum, others, x) if others else np.max(x),
+    }
     swaps = [
         (scope, name, _either(item, twins[item]) if inspect.isbuiltin(item) else item.py_func)  # type: ignore[attr-defined]
         for scope in (vars(builtins), vars(math), *_scopes(rule))

@@ -5,6 +5,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import Field, dataclass
+from enum import Enum
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
@@ -39,27 +40,41 @@ def is_users(module_name: str) -> bool:
 
 def outer_variables(code: Iterable[type | FunctionType]) -> list[Variable]:
     """Those that these classes and functions name, and those of the user's code that they call."""
+    return _reach(code)[0]
+
+
+def names_in(code: type) -> set[str]:
+    """The attributes and globals that a class names, or any of the user's code that it calls."""
+    functions = (item for item in _reach([code])[1] if isinstance(item, FunctionType))
+    return {name for function in functions for name in _names(function.__code__)}
+
+
+def _reach(code: Iterable[type | FunctionType]) -> tuple[list[Variable], list[type | FunctionType]]:
     found: dict[tuple[int, str, str | None], Variable] = {}
-    pending, seen = list(code), set()
+    pending, seen = list(code), dict[int, type | FunctionType]()
     while pending:
         item = pending.pop()
         if id(item) in seen or not is_users(item.__module__):
             continue
-        seen.add(id(item))
+        seen[id(item)] = item
         for variable in _of_class(item) if isinstance(item, type) else _of_function(item):
             value = variable.value
             if isinstance(value, staticmethod | classmethod):
                 value = value.__func__
+            elif isinstance(value, property):
+                value = value.fget
             if isinstance(value, type | FunctionType):
                 pending.append(inspect.unwrap(value))
             elif not (inspect.ismodule(value) or inspect.isroutine(value) or hasattr(value, "__get__")):
                 found[id(variable.holder), variable.name, variable.method] = variable
         pending += item.__bases__ if isinstance(item, type) else []
-    return list(found.values())
+    return list(found.values()), list(seen.values())
 
 
 def _of_class(cls: type) -> Iterator[Variable]:
     for name, value in vars(cls).items():
+        if issubclass(cls, Enum) and not isinstance(value, FunctionType):  # its members can't be assigned
+            continue
         if name in ("__annotate_func__", "__annotate__") or isinstance(value, Field):  # no state, but types
             continue
         if isinstance(value, FunctionType):

@@ -141,7 +141,9 @@ class Model:
 
     def attributes(self) -> dict[str, bytes]:
         name = self._settings.network
-        return {} if name == "default" else {name: snapshot.attributes_of(self.network)}
+        if name == "default":
+            return {}
+        return {name: snapshot.attributes_of(self.network), "arrays": snapshot.arrays_of(self.network)}
 
     def load_weights(self, weights: Weights, target: Weights | None) -> None:
         for network, saved in ((self.network, weights), (self.target, target)):
@@ -168,6 +170,8 @@ class Model:
         self.descent.start_from(optimizer)
         if self._settings.network in attributes:
             snapshot.load_attributes(self.network, attributes[self._settings.network])
+        elif "arrays" in attributes:
+            snapshot.load_arrays(self.network, attributes["arrays"])
         if self.target:
             self.blend_target(1.0)
 
