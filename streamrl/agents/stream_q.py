@@ -1,7 +1,5 @@
 """Stream Q(λ), of Elsayed et al. (2024), "Streaming Deep Reinforcement Learning Finally Works"."""
 
-import numpy as np
-
 from streamrl.agents.q_learning import QLambda
 from streamrl.engine.rule import Weights
 from streamrl.settings.fields import setting
@@ -15,5 +13,5 @@ class StreamQ(QLambda):
 
     def update(self, w: Weights, g: Weights, z: Weights) -> tuple[Weights, Weights]:
         z = self.gamma * self.lam * z + g
-        step_size = min(self.lr, 1 / (self.kappa * max(abs(self.delta), 1.0) * np.sum(abs(z))))
+        step_size = min(self.lr, 1 / (self.kappa * max(abs(self.delta), 1.0) * abs(z).sum()))
         return step_size * self.delta * z, z

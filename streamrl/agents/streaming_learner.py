@@ -19,6 +19,7 @@ from streamrl.agents.rule_agent import Learned, RuleAgent
 from streamrl.agents.table import agent_class, continuous_agents
 from streamrl.agents.whole_agent import WholeAgent
 from streamrl.engine.fused.vectors import buffer
+from streamrl.engine.rule import Rule
 from streamrl.envs.actions import Actions
 from streamrl.envs.families import family_of
 from streamrl.envs.normalisers import Moments, RewardMoments, RewardScaler
@@ -47,7 +48,7 @@ class Final(Learned):
     normalisers: Normalisers
 
 
-def check_actions(cls: type, name: str, actions: Actions, where: str) -> None:
+def check_actions(cls: type[Agent] | type[Rule], name: str, actions: Actions, where: str) -> None:
     takes = cls if issubclass(cls, Agent) else objective_of(cls)
     if actions.continuous and not takes.continuous:
         own = " Yours says that it does with `continuous = True`." if issubclass(cls, Agent) else ""

@@ -141,7 +141,7 @@ def ancestry(wanted: Iterable[Symbol], within: Callable[[Symbol], bool] = lambda
     return list(found)
 
 
-def _power(x: Symbol, y: Symbol | float) -> Symbol | float:
+def _power(x: Symbol, y: Symbol | float) -> object:
     """The library's pow takes one lane at a time, so common powers avoid it."""
     if isinstance(y, Symbol) or not x.per_weight:
         return (y if isinstance(y, Symbol) else x).graph.make("power", x, y)
@@ -157,9 +157,9 @@ def _power(x: Symbol, y: Symbol | float) -> Symbol | float:
 def _clip(
     x: Symbol, a_min: object = None, a_max: object = None, *, min: object = None, max: object = None
 ) -> Symbol:
-    for function, bounds in ((np.maximum, (a_min, min)), (np.minimum, (a_max, max))):
+    for operation, bounds in (("maximum", (a_min, min)), ("minimum", (a_max, max))):
         for bound in (bound for bound in bounds if bound is not None):
-            x = function(x, bound)
+            x = x.graph.make(operation, x, bound)
     return x
 
 
@@ -178,7 +178,7 @@ def _rint(x: Symbol) -> Symbol:
 
 
 def _near_zero(x: Symbol, series: Symbol, exact: Symbol) -> Symbol:
-    return np.where(abs(x) < 0.01, series, exact)
+    return x.graph.make("where", abs(x) < 0.01, series, exact)
 
 
 _COMPOSED: dict[str, Callable[..., object]] = {

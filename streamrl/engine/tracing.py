@@ -211,7 +211,7 @@ def _accepting_symbols(rule: type[Rule]) -> Iterator[None]:
         max: lambda x, *others: reduce(np.maximum, others, x) if others else np.max(x),
     }
     swaps = [
-        (scope, name, _either(item, twins[item]) if inspect.isbuiltin(item) else item.py_func)  # type: ignore[attr-defined]
+        (scope, name, _either(item, twins[item]) if inspect.isbuiltin(item) else item.py_func)
         for scope in (vars(builtins), vars(math), *_scopes(rule))
         for name, item in scope.items()
         if (inspect.isbuiltin(item) and item in twins) or type(item).__name__ == "CPUDispatcher"

@@ -47,7 +47,7 @@ class Meter:
 
     def add(self, row: Array, step: int) -> None:
         """`row` is what `Descent.step` gives."""
-        self._held[len(self._held_at)] = row
+        self._held[len(self._held_at)] = row  # type: ignore[assignment]  # both are arrays, or both tensors
         self._held_at.append((self._position, step))
         self._position += 1
         if len(self._held_at) == _HELD_UPDATES:
@@ -75,7 +75,7 @@ class Meter:
 
     def window(self) -> dict[str, float]:
         """Means since the last call, apart from `max_update`, which is the largest."""
-        means = {}
+        means: dict[str, float] = {}
         for names, row in ((self._names, self._window), (self._layer_names, self._by_layer)):
             means |= dict(zip(names, (row[1:] / (row[0] or np.nan)).tolist(), strict=True))
         means["max_update"] = self._largest_update if self._window[0] else np.nan

@@ -7,6 +7,7 @@ code, so trials that differ in a step size share a kernel.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -135,8 +136,8 @@ class Compiled:
     def _value(self, node: Symbol) -> str:
         return f"v[{self.places[node]}]"
 
-    def _function[R](self, arguments: str, body: Sequence[str]) -> Callable[..., R]:
-        scope = dict(self._scope)
+    def _function(self, arguments: str, body: Sequence[str]) -> update.Code:
+        scope: dict[str, Any] = dict(self._scope)
         # Numba caches only functions whose file exists.
         exec(compile("\n    ".join([f"def rule({arguments}):", *body]), __file__, "exec"), scope)
         return scope["rule"]

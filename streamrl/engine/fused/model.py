@@ -37,9 +37,9 @@ class FusedModel(Model):
         self._twins: dict[Activations, np.ndarray] = {}
         for at, table in zip((self.now, self.next), tables, strict=True):
             self._twins[at] = self._twin(table) if both else table
-        self._set_blocks(self.now, self._blocks(*tables, self._twins[self.next]))
-        self._set_blocks(self.next, self._blocks(*tables[::-1], self._twins[self.now]))
         self._tables = dict(zip((self.now, self.next), tables, strict=True))
+        for at, after in ((self.now, self.next), (self.next, self.now)):
+            self._set_blocks(at, self._blocks(self._tables[at], self._tables[after], self._twins[after]))
 
         dense = [k for k in range(1, len(layers)) if isinstance(layers[k].module, nn.Linear)]
         self._widest = max(dense, key=lambda k: layers[k].module.weight.numel(), default=0)
