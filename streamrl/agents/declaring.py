@@ -79,7 +79,7 @@ def streaming_bytes(cls: type, settings: TrialSettings) -> int:
 
 def _with[S](cls: type, base: type[S], own: Declared) -> type[S]:
     fields = [(key, hint, copy.copy(default)) for key, (hint, default) in own.items()]
-    name, methods = cls.__name__, {}
+    name, methods = cls.__name__, dict[str, object](unread=_unread(cls, own.keys() - fields_of(base).keys()))
     if names_in(cls) & {"steps", "make_agent"}:  # an agent within another is given its `steps`
         methods["follows_steps"] = lambda _: [
             f"{name}'s code uses steps; give its schedule a setting of its own"
@@ -89,6 +89,18 @@ def _with[S](cls: type, base: type[S], own: Declared) -> type[S]:
     )
     fields_of(made)  # refuses a type that can't be a setting
     return made
+
+
+def _unread(cls: type, settings: set[str]) -> tuple[str, ...]:
+    """Of a user's rule. None where its code could reach a setting without naming it."""
+    names = names_in(cls)
+    if not names or not issubclass(cls, Rule):
+        return ()
+    methods = (getattr(cls, name) for name in dir(cls) if getattr(cls, name) is not getattr(Rule, name, None))
+    names |= {name for method in methods if inspect.isfunction(method) for name in method.__code__.co_names}
+    if names & {"super", "update", "measure", "getattr", "vars"}:
+        return ()
+    return tuple(key for key in settings if not names & {key, key.partition("_")[2]})  # as in actor_lr
 
 
 def _declared(cls: type) -> Declared:

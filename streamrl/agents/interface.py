@@ -104,6 +104,8 @@ def _resolved(
     }
     optimizer = given.get("optimizer")
     kind = settings_of(cls, optimizer, is_built_in=cls.__module__.startswith("streamrl.agents."))  # type: ignore[arg-type]
+    if unread := sorted(given.keys() & set(kind.unread)):
+        raise BadInput(f"{unread[0]} has no effect, as {name} never reads it")
     check_actions(cls, name, actions, "action_shape" if actions.continuous else "num_actions")
     if (
         "network" not in given

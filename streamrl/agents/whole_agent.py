@@ -116,12 +116,14 @@ class WholeAgent:
             {p for network in networks for p in network.parameters() if p.requires_grad}
         )
         found |= {key: math.nan for key in found if key.startswith("grad_norm") and not self._sees_gradients}
+        inner = {part for network in networks for part in network.modules() if part is not network}
+        outer = [network for network in networks if network not in inner]
         with (
-            self.undone() if any(map(_reaches_out, networks[:1])) else nullcontext(),
+            self.undone() if any(map(_reaches_out, outer[:1])) else nullcontext(),
             suppress(RuntimeError, TypeError, ValueError, IndexError),  # it may not take observations
             torch.random.fork_rng(devices=[]),
         ):
-            found["dormant_share"] = dormant_share(lambda: evaluation_copy(networks[0])(torch.tensor(recent)))
+            found["dormant_share"] = dormant_share(lambda: evaluation_copy(outer[0])(torch.tensor(recent)))
         return found | {key: float(value) for key, value in self._agent.telemetry().items()}
 
     def state(self) -> WholeState:

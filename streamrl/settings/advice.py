@@ -28,6 +28,8 @@ _OUR_NAMES = {
     **dict.fromkeys(("norm_obs", "normalize_observations"), ("normalise_observations",)),
     **dict.fromkeys(("norm_reward", "normalize_rewards"), ("normalise_rewards",)),
     "exploration_fraction": ("explore_steps",),
+    "kappa_value": ("kappa",),
+    "kappa_policy": ("actor_kappa",),
     "vf_coef": ("value_weight",),
     "tau": ("polyak_rate",),
     "n_envs": ("num_envs",),
@@ -42,6 +44,7 @@ _OUR_NAMES = {
     "discount": ("gamma",),
     "cuda": ("device",),
 }
+_AMBIGUOUS = ("n_steps", "tau")  # they mean something else in other agents
 _HOW = {
     "explore_steps": ", which takes a share such as 10%",
     "polyak_rate": ", with target_update=polyak",
@@ -73,7 +76,7 @@ def unknown_setting(key: str, agent: str, known: Collection[str], owners: Collec
         return BadInput(f"unknown setting '{key}'. Did you mean '{ours}'{_HOW.get(ours, '')}?")
     if owners:
         return BadInput(f"{agent} has no setting '{key}', which belongs to {', '.join(owners)}")
-    if name in _OUR_NAMES:
+    if name in _OUR_NAMES and name not in _AMBIGUOUS:
         return BadInput(f"unknown setting '{key}'. Here it is '{_OUR_NAMES[name][0]}', which {agent} lacks.")
     if "." in name and nearest(name.partition(".")[0], ["env_args", "env_kwargs"]):
         return BadInput(f"unknown setting '{key}'. Did you mean 'env_args.{key.partition('.')[2]}'?")

@@ -66,6 +66,16 @@ class Resolver:
             return BadInput(
                 f"eval_every has no effect: the run ends at step {done.config['steps']:,}, before it"
             )
+        if key in known.cls.unread and not is_tied_to:
+            return BadInput(f"{key} has no effect, as {str(given['agent']).partition('@')[0]} never reads it")
+        if key == "max_episode_steps" and done.config[key] != fields_of(known.cls)[key].default_for(
+            known.family
+        ):
+            task = task_of(done.config)
+            if (limit := _registered_limit(task)) and task.max_episode_steps > limit:
+                return BadInput(
+                    f"{key} has no effect: {task.env} times out at {limit:,} steps. Give env_args.{key}"
+                )
         if key in done.config or is_tied_to or given.get(key, "") == "":
             return None
         return no_effect(fields_of(known.cls)[key], done.values)
@@ -132,6 +142,14 @@ def check_runnable(configs: Iterable[Config]) -> None:
 
 def task_of(config: Config) -> Task:
     return Task(str(config["env"]), env_args.env_args_of(config), int(config["max_episode_steps"]))
+
+
+def _registered_limit(task: Task) -> int | None:
+    if not task.env.startswith("gym/") or "max_episode_steps" in task.args:
+        return None
+    import gymnasium  # which is slow to import
+
+    return getattr(gymnasium.registry.get(task.env.removeprefix("gym/")), "max_episode_steps", None)
 
 
 def _with_arguments_checked(config: Config, given: Given) -> Config:

@@ -11,7 +11,7 @@ from typing import Self, cast
 
 from streamrl import user_code
 from streamrl.envs.families import family_of
-from streamrl.envs.random_policy import random_return
+from streamrl.envs.random_policy import random_return_in
 from streamrl.errors import BadInput
 from streamrl.records import Busy, RunFolder, TrialRecord, archive
 from streamrl.settings import Config
@@ -180,7 +180,7 @@ class Trial:
         task = task_of(self._config)
         if learner.diverged and not family_of(task.env).reference(task):  # it now scores as a random policy
             with suppress(Exception):  # the environment may be what broke
-                ending["random_return"] = random_return(task)
+                ending["random_return"] = random_return_in(self._config)
         self._writer.lock.check()
         archive.save(self._writer.path / archive.FINAL, {**learner.final(), **self._copies(ending)})
         checkpoints.drop_all(self._writer.path)

@@ -163,7 +163,7 @@ def test_a_bad_transition_is_refused_and_changes_nothing(change, message):
     ("arguments", "settings", "message"),
     [
         (("stream_c15", SHAPE, 3), {}, "Did you mean 'stream_c51'"),
-        (("stream_dqn", SHAPE, 3), {"kappa": 2}, "no setting 'kappa'"),
+        (("stream_dqn", SHAPE, 3), {"kappa": 2}, "setting 'kappa'"),
         (("stream_q", SHAPE, 3), {"normalise_rewards": True}, "an agent alone would ignore it"),
         (("stream_q", SHAPE, 3), {"network": nn.Flatten()}, "must be a function"),
         (("stream_q", (10, 10, 4), 3), {}, "no default network"),

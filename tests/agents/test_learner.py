@@ -98,6 +98,7 @@ def test_a_whole_agent_resumes_bit_for_bit_and_evaluation_leaves_it_alone():
                 assert pieces.restore(state)
     assert found == episodes
     assert_same_end(whole, pieces)
+    assert 0 <= whole.telemetry()["dormant_share"] < 1
 
 
 def test_a_time_out_is_terminal_only_beside_the_time_feature():

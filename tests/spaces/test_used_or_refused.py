@@ -43,7 +43,7 @@ def alone(words):
         ("agent=ppo clip_coef=0.1", "'ppo_clip'"),
         ("agent=ppo batch_size=64", "'minibatches'"),
         ("agent=dqn tau=0.1", "'polyak_rate', with target_update=polyak"),
-        ("agent=stream_q tau=0.1", "which stream_q lacks"),
+        ("agent=stream_q vf_coef=0.1", "which stream_q lacks"),
         ("agent=stream_q env_arg.sticky_actions=0", "'env_args.sticky_actions'"),
         ("agent=stream_q env_args.sticky=0", "sticky_actions"),
         ("agent=stream_q probe=gap", "probe must be FILE.py:name"),
@@ -56,7 +56,16 @@ def test_one_trials_refusals(words, message):
         alone(words)
 
 
-@pytest.mark.parametrize("name", ["torch_deterministic", "capture_video", "momentum", "wandb", "max_grad"])
+def test_a_time_out_past_gymnasiums_own_is_refused():
+    given = {"agent": "stream_q", "env": "gym/CartPole-v1", "max_episode_steps": 1000}
+    with pytest.raises(BadInput, match="times out at 500 steps"):
+        resolve_alone(given)
+    assert resolve_alone(given | {"env_args.max_episode_steps": 2000}).config["max_episode_steps"] == 1000
+
+
+@pytest.mark.parametrize(
+    "name", ["n_steps", "tau", "torch_deterministic", "capture_video", "momentum", "wandb", "max_grad"]
+)
 def test_no_far_name_is_suggested(name):
     with pytest.raises(BadInput) as refusal:
         alone(f"agent=stream_q {name}=1")

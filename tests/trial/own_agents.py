@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import streamrl
+from streamrl.agents.stream_q import StreamQ
 
 CALLS = 0
 
@@ -107,6 +108,11 @@ class Annealed(Constant):
     def update(self, w, g, z):
         change, z = super().update(w, g, z)
         return (1 - self.t / self.steps) * change, z
+
+
+class Unbounded(StreamQ):
+    def update(self, w, g, z):
+        return self.lr * self.delta * g, z
 
 
 class Warming(nn.Linear):

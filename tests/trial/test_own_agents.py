@@ -9,7 +9,7 @@ import torch
 from streamrl import load_agent, load_final
 from streamrl.errors import BadInput
 from streamrl.records import RunFolder
-from streamrl.spaces import resolve
+from streamrl.spaces import resolve, resolve_alone
 from streamrl.trial.learner import make_learner
 from streamrl.trial.loop import Trial
 from streamrl.trial.resuming import from_step_0
@@ -82,6 +82,13 @@ def test_a_longer_run_is_the_whole_one_even_if_the_code_reads_steps(own, name, g
 def test_what_would_be_lost_or_ignored_is_refused(own, name, message):
     with pytest.raises(BadInput, match=message):
         run("out", agent=f"own.py:{name}", gamma=0.5, max_episode_steps=5)
+
+
+def test_a_setting_that_a_rule_never_reads_is_refused(own):
+    given = {"agent": "own.py:Unbounded", "env": "gym/CartPole-v1", "lr": 0.1, "hidden": 8}
+    assert resolve_alone(given).config["lr"] == 0.1
+    with pytest.raises(BadInput, match="kappa has no effect"):
+        resolve_alone(given | {"kappa": 5})
 
 
 def test_an_agent_within_an_agent_follows_the_trial(own):
