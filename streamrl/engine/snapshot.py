@@ -72,7 +72,7 @@ def load_arrays(network: nn.Module, saved: bytes) -> None:
     restore([source := SimpleNamespace()], [], saved)
     for name, ours in _arrays(network).items():
         if type(theirs := getattr(source, name, ())) is type(ours) and np.shape(theirs) == ours.shape:
-            ours.copy_(theirs) if isinstance(ours, Tensor) else np.copyto(ours, theirs)
+            ours.copy_(torch.as_tensor(theirs)) if isinstance(ours, Tensor) else np.copyto(ours, theirs)
 
 
 def _arrays(network: nn.Module) -> dict[str, Tensor | np.ndarray]:

@@ -88,11 +88,11 @@ class Symbol(NDArrayOperatorsMixin):
         self.graph.in_place += [(self, result)] if self.per_weight else []
         return result
 
-    __iadd__, __isub__ = partialmethod(_in_place, np.add), partialmethod(_in_place, np.subtract)  # type: ignore[assignment]
-    __imul__, __itruediv__ = partialmethod(_in_place, np.multiply), partialmethod(_in_place, np.divide)  # type: ignore[assignment]
-    __imod__, __ifloordiv__ = partialmethod(_in_place, np.mod), partialmethod(_in_place, np.floor_divide)  # type: ignore[assignment]
-    __iand__, __ior__ = partialmethod(_in_place, np.bitwise_and), partialmethod(_in_place, np.bitwise_or)  # type: ignore[assignment]
-    __ipow__ = partialmethod(_in_place, np.power)  # type: ignore[assignment]
+    __iadd__, __isub__ = partialmethod(_in_place, np.add), partialmethod(_in_place, np.subtract)
+    __imul__, __itruediv__ = partialmethod(_in_place, np.multiply), partialmethod(_in_place, np.divide)
+    __imod__, __ifloordiv__ = partialmethod(_in_place, np.mod), partialmethod(_in_place, np.floor_divide)
+    __iand__, __ior__ = partialmethod(_in_place, np.bitwise_and), partialmethod(_in_place, np.bitwise_or)
+    __ipow__ = partialmethod(_in_place, np.power)
 
     def __bool__(self) -> bool:
         if self.per_weight:

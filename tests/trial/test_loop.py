@@ -33,7 +33,7 @@ def test_a_finished_trial_keeps_its_weights_and_little_else(folder):
 
     assert load_final(record.path)["network"]["weight"] == sum(range(101))
     assert {path.name for path in record.path.rglob("*")} == {
-        *("settings.json", "trial.json", "final.pt"),
+        *("settings.json", "trial.json", "final.pt", "end.pt"),
         *("episodes.csv", "evaluations.csv", "telemetry.csv", "profile.csv"),
     }
 
@@ -102,7 +102,7 @@ def clock(learner, monkeypatch):
         return result
 
     learner.advance = lambda self, until: after(until - self.step, advance(self, until))
-    learner.evaluate = lambda self, episodes: after(60, evaluate(self, episodes))
+    learner.evaluate = lambda self, *given: after(60, evaluate(self, *given))
     monkeypatch.setattr(loop, "perf_counter", lambda: now[0])
 
 
