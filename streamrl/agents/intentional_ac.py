@@ -10,7 +10,8 @@ class IntentionalAC(IntentionalQ):
     objective = ActorCritic
 
     lr: float = setting(0.5, "Share η of the TD error that the critic's update aims to remove", above=0)
-    actor_lr: float = setting(0.05, "The actor's η", above=0)
+    # Its authors' 0.05 is for continuous actions. On MinAtar it saturates the softmax.
+    actor_lr: float = setting(0.05, "The actor's η", above=0, minatar=0.01, atari=0.01)
 
     m: float = scalar(0.0)  # the running mean of |δ|
 

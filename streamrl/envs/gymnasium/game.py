@@ -3,6 +3,9 @@
 import math
 import os
 import sys
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 
 import gymnasium
 import numpy as np
@@ -19,6 +22,15 @@ from streamrl.errors import BadInput
 
 _BYTES = np.dtype(np.uint8)
 _WITHOUT_A_DISPLAY = {"MUJOCO_GL": "egl", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+
+
+@cache
+def _prepare_to_render() -> None:
+    if sys.platform == "linux":
+        os.environ.update(_WITHOUT_A_DISPLAY | dict(os.environ))
+    # Torch's optimisers load Triton, which crashes if Mesa has loaded its own LLVM first.
+    with suppress(ImportError):
+        import_module("triton")
 
 
 class GymGame(Game):
@@ -105,8 +117,7 @@ class GymGame(Game):
     def render(self) -> np.ndarray:
         self._shared.enter()
         inner = self.env.unwrapped
-        if sys.platform == "linux":
-            os.environ.update(_WITHOUT_A_DISPLAY | dict(os.environ))
+        _prepare_to_render()
         mode, inner.render_mode = inner.render_mode, "rgb_array"
         try:
             picture = self.env.render()
