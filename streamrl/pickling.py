@@ -11,6 +11,7 @@ import weakref
 from abc import ABCMeta
 from collections.abc import Iterator
 from functools import reduce
+from operator import attrgetter
 from types import CellType, CodeType, FunctionType, ModuleType
 
 import cloudpickle
@@ -29,6 +30,8 @@ class Pickler(cloudpickle.Pickler):
                 names = ("__defaults__", "__kwdefaults__", "__dict__", "__qualname__")
                 state = {name: getattr(item, name) for name in names}
                 return _function, (item.__code__, module, item.__closure__), state, None, None, assign
+            case FunctionType() if getattr(_named(item), "__func__", None) is item:  # or it would be copied
+                return _class_method, (sys.modules[item.__module__], item.__qualname__)
             case type() if _is_plain_local(item):  # cloudpickle would overwrite the original as it loads
                 state = {k: v for k, v in vars(item).items() if k not in _MADE_WITH_A_CLASS}
                 head = {"__module__": item.__module__, "__qualname__": item.__qualname__}
@@ -54,9 +57,13 @@ _MADE_WITH_A_CLASS = ("__dict__", "__weakref__", "_abc_impl", "__annotate_func__
 _RLOCK = type(threading.RLock())
 
 
-def is_importable(item: type | FunctionType) -> bool:
+def _named(item: type | FunctionType) -> object:
     home: object = sys.modules.get(item.__module__)
-    named = reduce(lambda at, name: getattr(at, name, None), item.__qualname__.split("."), home)
+    return reduce(lambda at, name: getattr(at, name, None), item.__qualname__.split("."), home)
+
+
+def is_importable(item: type | FunctionType) -> bool:
+    named = _named(item)
     return named is item or (inspect.ismethod(named) and named.__func__ is item)
 
 
@@ -94,6 +101,10 @@ def _next_round(cycle: Iterator[object]) -> list[object]:
 
 def _function(code: CodeType, module: ModuleType, closure: tuple[CellType, ...] | None) -> FunctionType:
     return FunctionType(code, vars(module), closure=closure)
+
+
+def _class_method(module: ModuleType, name: str) -> FunctionType:
+    return attrgetter(f"{name}.__func__")(module)
 
 
 def _cell() -> CellType:

@@ -1,11 +1,13 @@
 """A trial's independent random streams. They follow its seed alone, so comparisons are paired."""
 
+import ctypes
 import random
 import secrets
 import sys
 import threading
 from collections.abc import Callable
 from enum import IntEnum
+from importlib import import_module
 from types import FrameType
 from typing import Self, TypedDict
 
@@ -35,21 +37,39 @@ class GlobalState(TypedDict):
     python: tuple[object, ...]
     numpy: tuple[bytes, int, int, float]
     torch: bytes | None
+    numba: tuple[bytes, ...]  # compiled code has its own `random` and `np.random`
+
+
+class _NumbaGenerator(ctypes.Structure):
+    """Numba's `rnd_state_t`. It has no public way to read one, and its private one drops a spare normal."""
+
+    _fields_ = (
+        ("index", ctypes.c_int),
+        ("keys", ctypes.c_uint * 624),
+        ("has_gauss", ctypes.c_int),
+        ("gauss", ctypes.c_double),
+        ("is_initialised", ctypes.c_int),
+    )
 
 
 class GlobalRandom:
-    """Within `with`, the global generators of Python, NumPy and torch's CPU are this object's own streams.
+    """Within `with`, the global generators of Python, NumPy, Numba and torch's CPU are this object's own.
 
     They go on where they stopped each time it is entered, and the caller's are put back afterwards.
     A generator of NumPy's or Python's that is made there with no seed takes one from them.
     """
 
     def __init__(self, seed: int) -> None:
-        python, numpy, self._torch_seed = map(int, np.random.SeedSequence(seed).generate_state(3))
+        words = np.random.SeedSequence(seed).generate_state(3 + 2 * 624)
+        python, numpy, self._torch_seed = map(int, words[:3])
         self._own = GlobalState(
             python=random.Random(python).getstate(),
             numpy=_packed(np.random.RandomState(np.random.MT19937(numpy)).get_state()),
             torch=None,
+            numba=tuple(
+                bytes(_NumbaGenerator(624, tuple(keys), 0, 0, 1))
+                for keys in words[3:].reshape(2, -1).tolist()
+            ),
         )
 
     def __enter__(self) -> Self:
@@ -72,7 +92,7 @@ class GlobalRandom:
         return self._own
 
     def restore(self, state: GlobalState) -> None:
-        self._own = state
+        self._own = self._own | state  # an older checkpoint lacks Numba's
 
     def _entropy(self, bits: int) -> int:
         """Other threads don't draw from the stream, nor does a library as it is first imported."""
@@ -106,12 +126,19 @@ def _packed(state: tuple) -> tuple[bytes, int, int, float]:
     return keys.tobytes(), int(position), int(has_gauss), float(gauss)
 
 
+def _numba_addresses() -> tuple[int, int]:
+    """Of this thread's two generators."""
+    helpers = import_module("numba._helperlib")  # Numba is slow to import
+    return helpers.rnd_get_py_state_ptr(), helpers.rnd_get_np_state_ptr()
+
+
 def _current() -> GlobalState:
     torch = sys.modules.get("torch")  # a process that has no need of it goes without
     return GlobalState(
         python=random.getstate(),
         numpy=_packed(np.random.get_state()),
         torch=torch.get_rng_state().numpy().tobytes() if torch else None,
+        numba=tuple(ctypes.string_at(at, ctypes.sizeof(_NumbaGenerator)) for at in _numba_addresses()),
     )
 
 
@@ -119,6 +146,8 @@ def _install(state: GlobalState) -> None:
     random.setstate(state["python"])
     keys, *rest = state["numpy"]
     np.random.set_state(("MT19937", np.frombuffer(keys, np.uint32), *rest))  # type: ignore[arg-type]
+    for address, saved in zip(_numba_addresses(), state["numba"], strict=True):
+        ctypes.memmove(address, saved, ctypes.sizeof(_NumbaGenerator))
     if state["torch"] is not None:
         import torch
 

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Callable
 from functools import cache
 from pkgutil import resolve_name
+from types import CodeType
 
 from streamrl.agents.agent import Agent
 from streamrl.agents.objective import Objective, StreamingSettings
@@ -14,6 +15,7 @@ from streamrl.agents.q_learning import TraceSettings
 from streamrl.engine.rule import Rule, Scalar
 from streamrl.engine.variables import names_in
 from streamrl.envs.families import family_of
+from streamrl.envs.reach import held_by, names_of
 from streamrl.errors import BadInput, unknown
 from streamrl.settings.base import TrialSettings
 from streamrl.settings.fields import fields_of
@@ -92,15 +94,31 @@ def _with[S](cls: type, base: type[S], own: Declared) -> type[S]:
 
 
 def _unread(cls: type, settings: set[str]) -> tuple[str, ...]:
-    """Of a user's rule. None where its code could reach a setting without naming it."""
-    names = names_in(cls)
-    if not names or not issubclass(cls, Rule):
+    """Of a user's rule or whole agent. None where its code could reach a setting without naming it."""
+    names, is_rule = names_in(cls), issubclass(cls, Rule)
+    if not names or (is_rule and "super" not in names and names & {"update", "measure"}):  # another rule's
         return ()
-    methods = (getattr(cls, name) for name in dir(cls) if getattr(cls, name) is not getattr(Rule, name, None))
-    names |= {name for method in methods if inspect.isfunction(method) for name in method.__code__.co_names}
-    if names & {"super", "update", "measure", "getattr", "vars"}:
+    inherited = [
+        (name, {used for code in _code_of(member) for used in names_of(code)}, member)
+        for owner in cls.__mro__
+        if owner not in (*Rule.__mro__, Agent)
+        for name, member in vars(owner).items()
+    ]
+    for _ in cls.__mro__:  # an overridden method counts once it is named, and may itself call `super`
+        for name, used, member in inherited:
+            if name in names or name == "__init__" or inspect.getattr_static(cls, name) is member:
+                names |= used
+    if names & {"getattr", "vars", "__dict__", "attrgetter", "asdict"}:
         return ()
-    return tuple(key for key in settings if not names & {key, key.partition("_")[2]})  # as in actor_lr
+    short = {key: key.partition("_")[2] if is_rule else key for key in settings}  # as in actor_lr
+    return tuple(key for key in settings if not names & {key, short[key]})
+
+
+def _code_of(member: object) -> list[CodeType]:
+    functions = (item for item in (member, *held_by(member)) if inspect.isfunction(item))
+    return [
+        inspect.unwrap(function).__code__ for function in functions if function.__name__ != "__annotate__"
+    ]
 
 
 def _declared(cls: type) -> Declared:

@@ -10,6 +10,7 @@ from torch import nn
 from streamrl import user_code
 from streamrl.agents.objective import NetworkSettings
 from streamrl.agents.stream_c51 import Categorical
+from streamrl.engine.activations import ACTIVATIONS
 from streamrl.engine.model import Shape
 from streamrl.errors import BadInput
 from streamrl.settings.fields import fields_of
@@ -17,10 +18,6 @@ from streamrl.settings.fields import fields_of
 # Filters, kernel and stride of each convolution. Larger images take as many of Atari's as fit.
 _MINATAR, _ATARI = ((16, 3, 1),), ((32, 8, 5), (64, 4, 3), (64, 3, 2))
 _LARGEST_SMALL_IMAGE = 22
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    **{"leaky_relu": nn.LeakyReLU, "relu": nn.ReLU, "tanh": nn.Tanh},
-    **{"gelu": nn.GELU, "silu": nn.SiLU, "elu": nn.ELU},
-}
 
 
 def make_network(
@@ -81,7 +78,7 @@ def _convolutions(shape: Shape) -> list[tuple[int, int, int, Shape]]:
 def _layers(settings: NetworkSettings, shape: Shape, hidden: int, outputs: int) -> list[nn.Module]:
     def activated(layer: nn.Module, output: Shape) -> list[nn.Module]:
         norm = [nn.LayerNorm(list(output), elementwise_affine=False)] if settings.layer_norm else []
-        return [layer, *norm, _ACTIVATIONS[settings.activation]()]
+        return [layer, *norm, ACTIVATIONS[settings.activation]()]
 
     layers, features = [], shape
     for channels, kernel, stride, features in _convolutions(shape):

@@ -1,10 +1,12 @@
 """The `streamrl` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 
 from streamrl.errors import BadInput, unknown
 
@@ -38,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = words[0]
         if name not in COMMANDS:
             raise unknown("command", name, COMMANDS)
+        if argv is None and name in ("train", "evaluate"):
+            _restart_with_same_hashes()
         command = import_module(f"streamrl.cli.{name}")
         parser = argparse.ArgumentParser(prog=f"streamrl {name}", description=COMMANDS[name])
         command.add_arguments(parser)
@@ -48,6 +52,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"streamrl: {error}", file=sys.stderr)
         return 1
+
+
+def _restart_with_same_hashes() -> None:
+    """Python reads the variable only as it starts. Another program that calls `main` is left running."""
+    from streamrl.sweep.environment import SAME_HASHES
+
+    program = Path(getattr(sys.modules["__main__"], "__file__", ""))
+    is_ours = program.name == "streamrl" or program.parts[-2:] == ("streamrl", "__main__.py")
+    if is_ours and not SAME_HASHES.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | SAME_HASHES)
 
 
 def _overview() -> argparse.ArgumentParser:

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from streamrl.engine import old_optimizer_state, snapshot
 from streamrl.engine.optimizer_settings import Source, factory_of, name_of, settings_for
-from streamrl.engine.variables import is_users
+from streamrl.envs.reach import is_users
 from streamrl.errors import BadInput
 from streamrl.seeds import GlobalRandom
 
@@ -143,7 +143,13 @@ def start_from(optimizer: Optimizer, state: Mapping[str, object]) -> None:
     `state` is from within `evaluating`, as are the weights, which are loaded already.
     """
     fresh, earlier = state_of(optimizer), state.get("initial")
-    if state.get("class") != fresh["class"] or not isinstance(earlier, dict):
+    theirs, name = str(state.get("class")), type(optimizer).__qualname__
+    if theirs != fresh["class"] and theirs.startswith("streamrl_user_") and theirs.partition(".")[2] == name:
+        raise BadInput(
+            f"start_from holds the state of another version of {name}, whose file has changed since. Give"
+            " optimizer= the copy in that run folder's code/, or rename the class to start it afresh"
+        )
+    if theirs != fresh["class"] or not isinstance(earlier, dict):
         return
     changed = {
         path: at[key]

@@ -34,9 +34,14 @@ def save(owners: Sequence[object], kept: Sequence[object]) -> bytes:
     pickler = _Pickler(owners, kept)
     pickler.dump_attributes()
     pickler.dump([[getattr(item, name) for name in _ON_TENSORS] for item in kept if isinstance(item, Tensor)])
-    variables = outer_variables([*map(type, owners), *pickler.code])
-    for variable in (v for v in variables if not isinstance(v.value, _NOT_STATE)):
-        pickler.dump_named(variable, f"`{variable.name}`")
+    done, known = set[tuple[int, str, str | None]](), -1
+    while known < len(pickler.code):  # a variable may hold objects whose methods use other variables
+        known = len(pickler.code)
+        for variable in outer_variables([*map(type, owners), *pickler.code]):
+            key = id(variable.holder), variable.name, variable.method
+            if key not in done and not isinstance(variable.value, _NOT_STATE):
+                done.add(key)
+                pickler.dump_named(variable, f"`{variable.name}`")
     pickler.dump(RemovableHandle.next_id)
     return pickler.file.getvalue()
 

@@ -2,22 +2,18 @@
 
 import inspect
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import Field, dataclass
 from enum import Enum
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 
-_LIBRARIES = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]) + "/",
-)
+from streamrl.envs.reach import held_by, is_users, mutable_defaults, names_of, set_variable
+from streamrl.pickling import is_importable
 
 
 @dataclass
 class Variable:
-    """A global, an attribute of a class or a function, or what a method of a class has closed over."""
+    """A global, an attribute of a class or a function, default arguments, or what a method closes over."""
 
     holder: ModuleType | type | FunctionType
     name: str
@@ -26,16 +22,10 @@ class Variable:
 
     def assign(self) -> None:
         if self.method is None:
-            setattr(self.holder, self.name, self.value)
+            set_variable(self.holder, self.name, self.value)
         else:
             function = inspect.unwrap(vars(self.holder)[self.method])
             function.__closure__[function.__code__.co_freevars.index(self.name)].cell_contents = self.value
-
-
-def is_users(module_name: str) -> bool:
-    """Whether a module is neither streamrl's nor an installed library's."""
-    file = getattr(sys.modules.get(module_name), "__file__", None)
-    return file is not None and not file.startswith(_LIBRARIES)
 
 
 def outer_variables(code: Iterable[type | FunctionType]) -> list[Variable]:
@@ -45,30 +35,35 @@ def outer_variables(code: Iterable[type | FunctionType]) -> list[Variable]:
 
 def names_in(code: type) -> set[str]:
     """The attributes and globals that a class names, or any of the user's code that it calls."""
-    functions = (item for item in _reach([code])[1] if isinstance(item, FunctionType))
-    return {name for function in functions for name in _names(function.__code__)}
+    reached = (item for item in _reach([code])[1] if isinstance(item, FunctionType))
+    functions = (item for item in reached if is_users(item.__globals__.get("__name__", "")))  # not decorators
+    return {name for function in functions for name in names_of(function.__code__)}
 
 
 def _reach(code: Iterable[type | FunctionType]) -> tuple[list[Variable], list[type | FunctionType]]:
     found: dict[tuple[int, str, str | None], Variable] = {}
-    pending, seen = list(code), dict[int, type | FunctionType]()
+    pending, seen, reached = list[object](code), dict[int, object](), list[type | FunctionType]()
     while pending:
         item = pending.pop()
-        if id(item) in seen or not is_users(item.__module__):
+        if id(item) in seen:
             continue
         seen[id(item)] = item
-        for variable in _of_class(item) if isinstance(item, type) else _of_function(item):
-            value = variable.value
-            if isinstance(value, staticmethod | classmethod):
-                value = value.__func__
-            elif isinstance(value, property):
-                value = value.fget
-            if isinstance(value, type | FunctionType):
-                pending.append(inspect.unwrap(value))
-            elif not (inspect.ismodule(value) or inspect.isroutine(value) or hasattr(value, "__get__")):
-                found[id(variable.holder), variable.name, variable.method] = variable
-        pending += item.__bases__ if isinstance(item, type) else []
-    return list(found.values()), list(seen.values())
+        if not isinstance(item, type | FunctionType):
+            pending += held_by(item)
+        elif is_users(item.__module__):
+            reached.append(item)
+            for variable in _of_class(item) if isinstance(item, type) else _of_function(item):
+                pending.append(variable.value)
+                if _is_state(variable.value):
+                    found[id(variable.holder), variable.name, variable.method] = variable
+            pending += item.__bases__ if isinstance(item, type) else [inspect.unwrap(item)]
+    return list(found.values()), reached
+
+
+def _is_state(value: object) -> bool:
+    if inspect.ismethod(value):  # which holds its object
+        return is_users(type(value.__self__).__module__)
+    return not (isinstance(value, type | ModuleType) or inspect.isroutine(value) or hasattr(value, "__get__"))
 
 
 def _of_class(cls: type) -> Iterator[Variable]:
@@ -90,7 +85,11 @@ def _of_class(cls: type) -> Iterator[Variable]:
 
 
 def _of_function(function: FunctionType) -> Iterator[Variable]:
-    names = list(dict.fromkeys(_names(function.__code__)))
+    if is_importable(function):  # any other is pickled whole, with what holds it
+        yield from (Variable(function, name, value) for name, value in mutable_defaults(function).items())
+    if isinstance(inspect.unwrap(function), FunctionType) and hasattr(function, "__wrapped__"):
+        return
+    names = list(dict.fromkeys(names_of(function.__code__)))
     home = sys.modules[function.__module__]
     imported = [value for name in names if inspect.ismodule(value := vars(home).get(name))]
     submodules = [value for module in imported for value in vars(module).values() if inspect.ismodule(value)]
@@ -99,10 +98,3 @@ def _of_function(function: FunctionType) -> Iterator[Variable]:
             yield from (Variable(module, name, vars(module)[name]) for name in names if name in vars(module))
     if "." not in function.__qualname__:
         yield from (Variable(function, name, value) for name, value in vars(function).items())
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from (name for name in code.co_names if not name.startswith("__"))
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)

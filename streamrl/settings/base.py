@@ -29,7 +29,7 @@ def explore_rate(settings: Exploring, step: int) -> float:
 class TrialSettings:
     families: ClassVar[tuple[str, ...]] = FAMILIES  # the environments that the agent can train on
     own_settings: ClassVar[tuple[str, ...]] = ()  # those whose defaults a user's optimiser declares
-    unread: ClassVar[tuple[str, ...]] = ()  # those that a user's rule declares or inherits, and never names
+    unread: ClassVar[tuple[str, ...]] = ()  # those that a user's agent declares or inherits, and never names
     uncounted_at_default: ClassVar[tuple[str, ...]] = ()  # those that enter the id only once changed
 
     agent: str = setting("", "The agent, or `FILE.py:name` of your own", code=True)

@@ -34,5 +34,8 @@ TUNE = {
 # Torch's threads are then set for each trial.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
+# Or the order of a set of strings, in users' code, would differ from one process to the next.
+SAME_HASHES = {"PYTHONHASHSEED": "0"}
+
 # Ray's many idle threads would each keep a heap of their own.
 FEW_HEAPS = {"MALLOC_ARENA_MAX": "2"}

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from streamrl.sweep import allocation
-from streamrl.sweep.environment import FEW_HEAPS, LOOPBACK, ONE_THREAD, QUIET, REAL_HOME
+from streamrl.sweep.environment import FEW_HEAPS, LOOPBACK, ONE_THREAD, QUIET, REAL_HOME, SAME_HASHES
 from streamrl.trial.signals import STOP_SIGNALS
 
 RAY = (sys.executable, "-P", "-m", "ray.scripts.scripts")
@@ -150,6 +150,7 @@ def _environment(temp: Path, hosts: list[str]) -> dict[str, str]:
         **QUIET,
         **ONE_THREAD,
         **FEW_HEAPS,
+        **SAME_HASHES,
         **_SETTINGS,
         "RAY_AUTH_TOKEN_PATH": str(temp / "token"),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),

@@ -19,6 +19,26 @@ from tests.envs.playing import Player, resumed, through_a_file
 
 # In each, a step pays the number of steps that came before it.
 CLOCKS = {
+    "default argument": """
+        class Env(Base):
+            def pay(self, action, seen=[]):
+                seen.append(action)
+                return len(seen) - 1
+    """,
+    "global behind objects": """
+        age = -1
+        class Clock:
+            def tick(self):
+                global age
+                age += 1
+                return age
+        class World:
+            pass
+        WORLD = World()
+        WORLD.clock = Clock()
+        class Env(Base):
+            def pay(self, action): return WORLD.clock.tick()
+    """,
     "attribute": """
         class Env(Base):
             age = 0

@@ -1,7 +1,6 @@
 """Parts of the networks. A network maps a batch of observations, as a pool holds them, to rows of outputs."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from streamrl import user_code
+from streamrl.engine.activations import ACTIVATIONS
 from streamrl.engine.batched.base_settings import BatchedSettings
 from streamrl.engine.batched.layers import Convolutions, Dense, Vectors, as_floats
 from streamrl.errors import BadInput
@@ -17,14 +17,6 @@ from streamrl.errors import BadInput
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # Mnih et al. 2015
 _MINATAR = ((16, 3, 1),)  # Young and Tian 2019
 _SMALLEST_NATURE_IMAGE = 36
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "relu": partial(nn.ReLU, inplace=True),
-    "leaky_relu": nn.LeakyReLU,
-    "tanh": nn.Tanh,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "elu": nn.ELU,
-}
 
 
 class Observations(NamedTuple):
@@ -40,7 +32,9 @@ def torso(observations: Observations, settings: BatchedSettings) -> list[nn.Modu
     """The hidden layers, which end in `settings.hidden` features."""
 
     def activation(*shape: int) -> nn.Module:
-        function = _ACTIVATIONS[settings.activation]()
+        function = ACTIVATIONS[settings.activation]()
+        if isinstance(function, nn.ReLU):
+            function.inplace = True
         if settings.layer_norm:
             return nn.Sequential(nn.LayerNorm(list(shape), elementwise_affine=False), function)
         return function

@@ -135,7 +135,7 @@ def _image(path: Path, space: Space, any_image: bool, codes: bool) -> _Image | N
     if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) not in (2, 3, 4):
         return None
     _, a, b, c = given = (1, 1, *space.shape)[-4:]
-    channels_last = len(space.shape) > 2 and b != c and (a == b or c < a)
+    channels_last = len(space.shape) > 2 and (a == b or (b != c and c < a))
     image = _Image(path, given, channels_last, may_be_pixels(space) and not codes)
     side = min(image.shape[1:])
     if any_image and not path and len(space.shape) < 4 and isinstance(space, spaces.Box):

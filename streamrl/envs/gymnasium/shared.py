@@ -9,22 +9,18 @@ import inspect
 import io
 import pickle
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import ClassVar
 
 import numpy as np
 
+from streamrl.envs.reach import held_by, is_users, mutable_defaults, names_of, set_variable
 from streamrl.pickling import Pickler, is_importable
 from streamrl.seeds import GlobalRandom
 
 type Holder = ModuleType | type | FunctionType
 type Variables = dict[tuple[Holder, str], object]
-
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_OURS = f"{Path(__file__).parents[2]}/"
 
 
 class SharedState:
@@ -64,6 +60,11 @@ class SharedState:
             for holder, names in self._names.items()
             for name, value in vars(holder).items()
             if (_is_data(name, value) if names is None else name in names)
+        } | {
+            (holder, name): value
+            for holder in self._names
+            if isinstance(holder, FunctionType)
+            for name, value in mutable_defaults(holder).items()
         }
 
     def assign(self, variables: Variables) -> None:
@@ -90,7 +91,7 @@ class SharedState:
     def _bind(variables: Variables, bound: Variables) -> None:
         for key, value in variables.items():
             if key not in bound or bound[key] is not value:
-                setattr(*key, value)
+                set_variable(*key, value)
 
 
 def is_constant(value: object) -> bool:
@@ -121,11 +122,6 @@ def _is_data(name: str, value: object) -> bool:
     return not name.startswith(("__", "_abc_")) and not hasattr(type(value), "__get__")
 
 
-def _is_users(module: object) -> bool:
-    file = getattr(module, "__file__", None)
-    return isinstance(file, str) and not file.startswith((*_LIBRARIES, _OURS))
-
-
 def _reachable(code: Iterable[object]) -> Iterator[tuple[Holder, set[str] | None]]:
     """The holders that users' code can reach from `code`, with the names that it may use of each module."""
     pending, seen = list(code), {}
@@ -134,42 +130,29 @@ def _reachable(code: Iterable[object]) -> Iterator[tuple[Holder, set[str] | None
         if id(item) in seen:
             continue
         seen[id(item)] = item
-        if isinstance(item, list | tuple | dict):
-            pending += list(item.values() if isinstance(item, dict) else item)[:1000]
-        elif isinstance(item, property):
-            pending += item.fget, item.fset
-        elif not isinstance(item, type | FunctionType):
-            pending += type(item), *(getattr(item, name, None) for name in _wrapping(item))
-        elif _is_users(sys.modules.get(item.__module__)) and not isinstance(item, enum.EnumType):
+        if not isinstance(item, type | FunctionType):
+            pending += held_by(item)
+        elif is_users(item.__module__) and not isinstance(item, enum.EnumType):
             if is_importable(item):  # any other is copied whole, with what holds it
                 yield item, None
             pending += vars(item).values()
             if isinstance(item, type):
                 pending += item.__bases__
                 continue
-            names = set(_names(item.__code__))
+            names = set(names_of(item.__code__))
+            pending += item.__defaults__, item.__kwdefaults__
             pending += inspect.getclosurevars(item).nonlocals.values()
             for module in _modules(item, names):
                 yield module, names
                 pending += (vars(module)[name] for name in sorted(names) if name in vars(module))
 
 
-def _wrapping(item: object) -> list[str]:
-    """Where a method, a `partial` or a cached function holds its function."""
-    return [name for name in ("__func__", "func") if hasattr(type(item), name)]
-
-
 def _modules(function: FunctionType, names: set[str]) -> list[ModuleType]:
     found = [sys.modules.get(name) for name in (function.__globals__.get("__name__", ""), *sorted(names))]
-    modules = [module for module in found if module and _is_users(module)]
+    modules = [module for module in found if module and is_users(module.__name__)]
     for module in modules:  # which grows, as `lab.tasks.count` leads from one to the next
         named = (vars(module).get(name) for name in sorted(names))
-        modules += [m for m in named if isinstance(m, ModuleType) and _is_users(m) and m not in modules]
+        modules += [
+            m for m in named if isinstance(m, ModuleType) and is_users(m.__name__) and m not in modules
+        ]
     return modules
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from (name for name in code.co_names if not name.startswith("__"))
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
