@@ -76,7 +76,8 @@ def streaming_bytes(cls: type, settings: TrialSettings) -> int:
     width, family = hidden if isinstance(hidden, int) and hidden else 512, family_of(settings.env)
     outputs = 18 * getattr(settings, "atoms", getattr(settings, "quantiles", 1))
     weights = width * ((width if family.name in ("gym", "mujoco") else 0) + 1024 + outputs)
-    return 2 * 4 * 4 * weights * (2 if issubclass(cls, Agent) or objective_of(cls).actor != "q" else 1)
+    has_two = not issubclass(cls, Rule) or objective_of(cls).actor != "q"
+    return 2 * 4 * 4 * weights * (2 if has_two else 1)
 
 
 def _with[S](cls: type, base: type[S], own: Declared) -> type[S]:

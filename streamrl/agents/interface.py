@@ -103,7 +103,7 @@ def _resolved(
         key: value for key, value in given.items() if key in ("network", "optimizer") and callable(value)
     }
     optimizer = given.get("optimizer")
-    kind = settings_of(cls, optimizer, is_built_in=cls.__module__.startswith("streamrl.agents."))  # type: ignore[arg-type]
+    kind = settings_of(cls, optimizer, is_built_in=cls.__module__.startswith("streamrl.agents."))
     if unread := sorted(given.keys() & set(kind.unread)):
         raise BadInput(f"{unread[0]} has no effect, as {name} never reads it")
     check_actions(cls, name, actions, "action_shape" if actions.continuous else "num_actions")
@@ -238,7 +238,7 @@ class StreamingAgent:
         if continuous:
             vector = np.asarray(action, np.float32)
             if vector.shape != self._action_shape or not math.isfinite(sum(vector.ravel().tolist())):
-                raise BadInput(f"{name} must be finite, and have shape {self._action_shape}, not {action}")
+                raise BadInput(f"{name} must be finite, and have shape {self._action_shape}, not {action!r}")
             return vector.flatten()
         index = operator.index(action)  # type: ignore[arg-type]
         if not 0 <= index < size:
