@@ -11,7 +11,7 @@ class IntentionalAC(IntentionalQ):
 
     lr: float = setting(0.5, "Share η of the TD error that the critic's update aims to remove", above=0)
     # Its authors' 0.05 is for continuous actions. On MinAtar it saturates the softmax.
-    actor_lr: float = setting(0.05, "The actor's η", above=0, minatar=0.01, atari=0.01)
+    actor_lr: float = setting(0.05, "The actor's η", above=0, minatar=5e-3, atari=5e-3)
 
     m: float = scalar(0.0)  # the running mean of |δ|
 
