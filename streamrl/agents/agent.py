@@ -45,6 +45,9 @@ class Agent(ABC):
     ) -> float | None:
         """One update. It may give the TD error, for the telemetry."""
 
+    def begin_episode(self) -> None:  # noqa: B027
+        """Forgets what `act` remembers of an episode. Evaluation calls it too, and never calls `learn`."""
+
     def telemetry(self) -> dict[str, float]:
         """Columns of your own, for the window since the last call."""
         return {}

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
 from typing import NotRequired, TypedDict, cast
 
@@ -87,6 +87,9 @@ class RuleAgent:
 
     def end_episode(self) -> None:
         self.objective.end_episode()
+
+    def evaluation_episode(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def policy(self, obs: np.ndarray, seed: int, evaluating: bool = True) -> Callable[[], Action]:
         """Acts on what is in `obs`, with a copy of the weights."""

@@ -80,6 +80,7 @@ class StreamingLearner:
         self._recent: deque[bytes] = deque(maxlen=_RECENT)
         self.protocol, self.step = self._stream.protocol, 0
         self._stream.begin(self._agent.obs)
+        self._agent.begin()
 
     @property
     def diverged(self) -> bool:
@@ -126,17 +127,20 @@ class StreamingLearner:
             act = self._agent.policy(obs, seed)
             for _ in range(episodes):
                 stream.begin(obs)
-                while not stream.over:
-                    heartbeat.beat()
-                    if on_frame:
-                        on_frame(stream.render())
-                    stream.step(act(), obs, obs)
+                with self._agent.evaluation_episode():
+                    while not stream.over:
+                        heartbeat.beat()
+                        if on_frame:
+                            on_frame(stream.render())
+                        stream.step(act(), obs, obs)
                 scores.append(stream.score)
         return scores
 
     def policy(self, seed: int) -> Callable[[object], object]:
         obs, stream = self._buffer(), self._stream.for_evaluation(seed)
         act = self._agent.policy(obs, seed)
+        if isinstance(self._agent, WholeAgent):
+            self._agent.begin()
 
         def respond(raw: object) -> object:
             stream.observe(raw, obs)

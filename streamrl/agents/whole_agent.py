@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
@@ -67,10 +68,31 @@ class WholeAgent:
         return networks_of(self._agent)
 
     def begin(self) -> None:
-        pass
+        self._agent.begin_episode()
 
     def act(self) -> Action:
-        return self._act(self.obs)
+        if self._steps or not self._settings.eval_every:
+            return self._act(self.obs)
+        with self._remembering_nothing():  # refused now, rather than at the first evaluation
+            return self._act(self.obs)
+
+    @contextmanager
+    def evaluation_episode(self) -> Iterator[None]:
+        self._agent.begin_episode()
+        with self._remembering_nothing():
+            yield
+
+    @contextmanager
+    def _remembering_nothing(self) -> Iterator[None]:
+        """Without `begin_episode`, what `act` changes would leak into evaluation's next episode."""
+        before = _plain_values(self._agent)
+        yield
+        changed = [name for name, value in _plain_values(self._agent).items() if before.get(name) != value]
+        if changed and type(self._agent).begin_episode is Agent.begin_episode:
+            raise BadInput(
+                f"{self._name}.act changes `{changed[0]}`, and evaluation never calls learn. Define"
+                " begin_episode(self) to reset what belongs to one episode; it may just `pass`"
+            )
 
     def learn(self, action: Action, reward: float, terminated: bool, truncated: bool) -> None:
         is_measured = self._steps % MEASURE_EVERY == 0
@@ -225,3 +247,24 @@ class WholeAgent:
 def _reaches_out(network: nn.Module) -> bool:
     """Whether running a copy of it could change anything else."""
     return any(hook_tables(network)) or bool(outer_variables(map(type, network.modules())))
+
+
+def _plain_values(agent: Agent) -> dict[str, object]:
+    """The attributes of the agent and its modules that hold numbers, arrays or containers of those."""
+
+    def plain(value: object) -> object:
+        match value:
+            case torch.Tensor() | np.ndarray():
+                return np.asarray(value.detach() if isinstance(value, torch.Tensor) else value).tobytes()
+            case list() | tuple() | deque():
+                return [plain(item) for item in value]
+            case dict():
+                return [plain(item) for item in value.values()]
+        return repr(value) if isinstance(value, int | float | str | np.generic) else None
+
+    modules = [part for network in networks_of(agent).values() for part in network.modules()]
+    return {
+        f"{'self' if owner is agent else f'{type(owner).__name__} {k}'}.{name}": plain(value)
+        for k, owner in enumerate((agent, *modules))
+        for name, value in vars(owner).items()
+    }

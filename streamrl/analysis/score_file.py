@@ -29,6 +29,8 @@ _COLUMNS = {name: name for name in (*REQUIRED, "protocol", "outcome")} | {
     "normalisedscorepercent": "score",
     "normalizedscorepercent": "score",
 }
+_SUMMARIES = r"mean|avg|average|median|iqm|std\w*|sd|sem?|min|max|best|total|all|overall"
+_LENGTHS = r"(total|global|num|env|training)?(time)?(step|frame)s?"
 _MAX_MEGABYTES = 20
 _LINES_ABOVE_HEADER = 20
 # pandas would drop a thousands mark wherever it stood, and read 12,5 as 125.
@@ -77,7 +79,22 @@ def read_rows(path: Path) -> tuple[pd.DataFrame, set[str]]:
     for name in ("agent", "game", "run"):
         for line in rows.index[rows[name] == ""]:
             raise BadInput(f"{path}, line {line} has no {name}; every row under the header must be one run")
+    for line, run in rows["run"][rows["run"].str.fullmatch(_SUMMARIES, case=False)].items():
+        raise BadInput(f"{path}, line {line}: '{run}' sums up other runs; give only the runs themselves")
+    if "outcome" not in places:  # which would say that a short run diverged
+        for at in (at for at, name in enumerate(header) if re.fullmatch(_LENGTHS, name)):
+            _check_lengths(path, rows, cells[at])
     return rows.assign(score=_scores(path, rows["score"], separator)), {header[at] for at in places.values()}
+
+
+def _check_lengths(path: Path, rows: pd.DataFrame, cells: pd.Series) -> None:
+    steps = pd.to_numeric(cells.str.replace(r"[, '_]", "", regex=True), errors="coerce")
+    longest = steps.groupby([rows["agent"], rows["game"], rows["protocol"]]).transform("max")
+    for line in rows.index[steps < 0.9 * longest]:
+        raise BadInput(
+            f"{path}, line {line}: this score is at {steps[line]:,.0f} steps, and another of that agent and"
+            f" game at {longest[line]:,.0f}. Give final scores of one length, or add a protocol column"
+        )
 
 
 def _header(text: str) -> tuple[int, str, list[str]]:

@@ -120,10 +120,12 @@ def rehearse(optimizer: Optimizer, others: Sequence[object] = (), kept: Sequence
                     [(parameter - shift).square().mean() for parameter in parameters]
                 ).sum().backward()
                 optimizer.step()
+        step_sizes.append([float(group["lr"]) for group in _groups(optimizer)])
         reached = torch.cat([parameter.detach().flatten() for parameter in parameters]).nan_to_num()
         then()
         return reached
 
+    step_sizes: list[list[float]] = []
     to_start = checkpoint()
     midway, to_midway = steps(), checkpoint()
     reached, again = steps(to_midway), steps(to_midway)
@@ -134,7 +136,10 @@ def rehearse(optimizer: Optimizer, others: Sequence[object] = (), kept: Sequence
             f"{type(optimizer).__name__} takes other steps after a checkpoint is restored, so it has state or"
             " randomness that can't be saved. Keep its state in attributes, and seed from torch or NumPy"
         )
-    return torch.equal(reached, midway) or not torch.equal(reached, halved)
+    lasts = all(
+        half < whole or not whole for whole, half in zip(*step_sizes[-2:], strict=True)
+    )  # a scheduler may undo it
+    return lasts and (torch.equal(reached, midway) or not torch.equal(reached, halved))
 
 
 def start_from(optimizer: Optimizer, state: Mapping[str, object]) -> None:

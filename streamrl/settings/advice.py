@@ -9,7 +9,7 @@ from streamrl.settings.values import Config, Value
 # CleanRL's, Stable-Baselines3's and the papers' names. The first of ours that the agent has is meant.
 _OUR_NAMES = {
     **dict.fromkeys(("learning_rate", "alpha", "eta", "step_size"), ("lr",)),
-    **dict.fromkeys(("lambda", "lamda", "lmbda", "lambda_"), ("lam", "gae_lambda")),
+    **dict.fromkeys(("lam", "lambda", "lamda", "lmbda", "lambda_"), ("lam", "gae_lambda")),
     **dict.fromkeys(("total_timesteps", "total_steps", "timesteps", "n_timesteps"), ("steps",)),
     **dict.fromkeys(("n_steps", "num_steps"), ("rollout_steps",)),
     **dict.fromkeys(("n_epochs", "update_epochs"), ("epochs",)),

@@ -170,6 +170,10 @@ class Space:
                     continue
                 others = left_out if block is self.top and not is_override else []
                 with blaming(key):
+                    variants = [*self.variants.values(), *self._left_out.values()]
+                    is_swept = block is self.top and key in block.grid and key not in ("env", "seed")
+                    if is_swept and variants and all(key in [*variant] for variant in variants):
+                        raise BadInput(f"the grid of {key} is never run, as every variant sets {key} itself")
                     if error := _idle(key, heirs + others, resolver):
                         raise error
                     if key in OPERATIONAL and key in block.grid and len(axes({key: block.grid[key]})[0]) > 1:

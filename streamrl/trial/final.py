@@ -54,7 +54,7 @@ class TrainedAgent:
         scratch = tempfile.TemporaryDirectory()
         self._learner = _rebuilt(trial, final, Path(scratch.name))
         self.close = weakref.finalize(self, _close, self._learner, scratch)
-        self._policy = self._learner.policy(seed)
+        self._policy, self._seed, self._episodes = self._learner.policy(seed), seed, 0
         self._random = GlobalRandom(derive(seed, Stream.GLOBAL_EVALUATION))
         self._is_users = bool(user_code.named_in(self.config))
 
@@ -65,6 +65,11 @@ class TrainedAgent:
     @property
     def network(self) -> nn.Module:
         return next(iter(self.networks.values()))
+
+    def begin_episode(self) -> None:
+        """Restarts the time feature, and the memory of an agent that has one."""
+        self._episodes += 1
+        self._policy = self._learner.policy(derive(self._seed, Stream.EVALUATION, self._episodes))
 
     def act(self, obs: object) -> int | np.ndarray:
         """The action for one of the environment's raw observations, channels first."""

@@ -158,7 +158,8 @@ class OwnDescent(Descent):
         if not self._anneals:
             raise BadInput(
                 f"{self.settings.optimizer.partition('@')[0]} takes the same steps whatever `lr` its"
-                " param_groups hold, so it can't be annealed. Read lr from there, or set anneal_lr=false"
+                " param_groups hold, or overwrites it as a scheduler does, so it can't be annealed."
+                " Read lr from there, or set anneal_lr=false"
             )
         if self._share:
             own_optimizer.scale_step_size(self.optimizer, share / self._share)

@@ -80,7 +80,11 @@ class GymGame(Game):
         if SharedState.active is not self._shared:
             self._shared.enter()
         obs, reward, terminated, truncated, _ = self.env.step(self.to_env(action))
-        reward, frame, over = float(reward), self._frame(obs), bool(terminated)
+        reward, frame, over = (
+            float(reward.item() if type(reward) is np.ndarray else reward),
+            self._frame(obs),
+            bool(terminated),
+        )
         if not math.isfinite(reward):
             raise BadInput(f"{self._name} gave the reward {reward}")
         self.timed_out = bool(truncated)
