@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import time
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def serve() -> int:
     token_path = _token_path(job_id)
     try:
         with ray_cluster(signals) as cluster:
+            token_path.parent.mkdir(0o700, exist_ok=True)
+            (token_path.parent / ".rayignore").write_text("*\n")  # or `--working-dir .` could upload it
             write_secret(token_path, cluster.token)
             host, _, port = cluster.head.dashboard.removeprefix("http://").partition(":")
             directions = _DIRECTIONS.format(
@@ -55,7 +58,7 @@ def serve() -> int:
     except (NotStarted, OSError) as error:
         say(str(error))
     finally:
-        token_path.unlink(missing_ok=True)
+        shutil.rmtree(token_path.parent, ignore_errors=True)
     return 1
 
 
@@ -65,4 +68,4 @@ def _token_path(job_id: str) -> Path:
         folder = user_state_path("streamrl", ensure_exists=True).absolute()
     except OSError, RuntimeError:
         folder = Path.cwd()
-    return (folder if os.access(folder, os.W_OK) else Path.cwd()) / f"streamrl-{job_id}.token"
+    return (folder if os.access(folder, os.W_OK) else Path.cwd()) / f"streamrl-{job_id}" / "token"

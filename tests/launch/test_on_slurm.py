@@ -246,7 +246,8 @@ def test_two_sweeps_share_nodes_keep_to_them_and_one_outlives_the_other(tmp_path
     assert seen == {(OUTSIDE, 9)}
     assert [(t.state, len(t.attempts), t.config["lr"]) for t in kept.trials()] == [("done", 1, 1e-3)] * 2
     assert_as_if_uninterrupted(kept, load_space(kept.space, ["lr=1e-3"]).trials())
-    assert all(t.state == "interrupted" and t.checkpoint_step == t.step > 0 for t in cancelled.trials())
+    for trial in cancelled.trials():
+        assert (trial.state, trial.checkpoint_step) == ("interrupted", trial.step) and trial.step
     assert not re.search("Traceback|SIGTERM received", doomed.log)  # either would be a crash
     assert (doomed.field("State"), doomed.field("RestartCnt")) == ("CANCELLED", "0")
     assert_nothing_left(kept, cancelled)
@@ -297,7 +298,7 @@ def test_a_standing_cluster_needs_its_token_and_a_folder_that_lasts(tmp_path):
 def test_a_gpu_that_does_not_work_ends_the_job_with_the_fix(tmp_path):
     sweep = Sweep(tmp_path, trials=1)
     sweep.space.write_text("base: {agent: ppo, env: gym/CartPole-v1}")
-    job = sweep.submit(gpus=1, gpu_type="v100", nodes=1)
+    job = sweep.submit(gpus=1, gpu_type="v100", nodes=1, memory="10G")
     assert job.ending() == ("FAILED", 2)
     assert re.search(r"gpu +FAILED .*pip install .*torch==2\.14\.\d\+cu126", job.log)
     assert [trial.state for trial in sweep.trials()] == ["pending"]
