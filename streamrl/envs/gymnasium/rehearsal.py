@@ -23,7 +23,7 @@ from streamrl.envs.game import Game
 from streamrl.seeds import GlobalRandom
 
 _STEPS = 512
-_CPU_SECONDS = 0.5  # a slow environment is rehearsed for fewer steps
+_CPU_SECONDS, _SECONDS = 0.5, 3  # an environment that is slow, or that waits, is rehearsed for fewer steps
 _HUNG_SECONDS = 20
 _OUTSIDE = (
     "socket.",
@@ -65,7 +65,7 @@ def rehearse(games: Callable[[], Sequence[Game]], steps: int | None = None) -> l
 def _checksums(games: Sequence[Game], steps: int | None) -> list[int]:
     rng, checksums = np.random.default_rng(0), []
     with GlobalRandom(0):
-        deadline = time.process_time() + _CPU_SECONDS
+        cpu_deadline, deadline = time.process_time() + _CPU_SECONDS, time.monotonic() + _SECONDS
         for step in range(steps or _STEPS):
             game = games[step % len(games)]
             frame, *rest = game.step(game.random_action(rng))
@@ -75,7 +75,7 @@ def _checksums(games: Sequence[Game], steps: int | None) -> list[int]:
             if rest[1] or game.timed_out or step == _STEPS // 2:  # some state shows only in a new episode
                 checksum = zlib.crc32(game.reset().data, checksum)
             checksums.append(checksum)
-            if steps is None and time.process_time() > deadline:
+            if steps is None and (time.process_time() > cpu_deadline or time.monotonic() > deadline):
                 break
     return checksums
 
