@@ -25,7 +25,8 @@ def run_sweep(
 ) -> int | None:
     """The sweep's exit status, or None if it gave none. It is stopped on a signal, or once `unwanted`."""
     head, name = cluster.head, f"sweep-{secrets.token_hex(2)}"
-    sweep = [head.python, "-m", "streamrl", "sweep", *request.words()]
+    # Ray's shell would hear Slurm's TERM, and take the sweep with it before the trials had saved.
+    sweep = ["exec", head.python, "-m", "streamrl", "sweep", *request.words()]
     command = [*RAY, "job", "submit", f"--address={head.dashboard}", f"--submission-id={name}", "--", *sweep]
     environment = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
     # The client would report a requeue as a failure, and crash on TERM, so the sweep's output bypasses it.

@@ -17,7 +17,7 @@ _DIRECTIONS = """the cluster is ready. On a login node:
   export RAY_API_SERVER_ADDRESS={dashboard}
   export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH={token_path}
   export no_proxy="$no_proxy,{host}"
-  ray job submit -- streamrl sweep SPACE --out DIR
+  ray job submit -- exec streamrl sweep SPACE --out DIR
 
 Relative paths start from {directory}. With --working-dir, give --out an absolute path.
 For the dashboard, run this on your own machine, open http://localhost:8265
