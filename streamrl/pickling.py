@@ -31,7 +31,7 @@ class Pickler(cloudpickle.Pickler):
                 state = {name: getattr(item, name) for name in names}
                 return _function, (item.__code__, module, item.__closure__), state, None, None, assign
             case FunctionType() if getattr(_named(item), "__func__", None) is item:  # or it would be copied
-                return _class_method, (sys.modules[item.__module__], item.__qualname__)
+                return _class_method, (sys.modules[item.__module__], item.__qualname__)  # type: ignore[union-attr]
             case type() if _is_plain_local(item):  # cloudpickle would overwrite the original as it loads
                 state = {k: v for k, v in vars(item).items() if k not in _MADE_WITH_A_CLASS}
                 head = {"__module__": item.__module__, "__qualname__": item.__qualname__}

@@ -13,5 +13,6 @@ class StreamQ(QLambda):
 
     def update(self, w: Weights, g: Weights, z: Weights) -> tuple[Weights, Weights]:
         z = self.gamma * self.lam * z + g
-        step_size = min(self.lr, 1 / (self.kappa * max(abs(self.delta), 1.0) * abs(z).sum()))
+        norm = float(abs(z).sum())
+        step_size = min(self.lr, 1 / (self.kappa * max(abs(self.delta), 1.0) * norm))
         return step_size * self.delta * z, z
