@@ -275,7 +275,7 @@ def test_a_standing_cluster_needs_its_token_and_a_folder_that_lasts(tmp_path):
 
     lost = ray_job_submit("--working-dir . -- streamrl sweep space.yaml --out run", check=False)
     assert lost.returncode and "which Ray deletes" in lost.stdout
-    ray_job_submit('--no-wait --working-dir . -- streamrl sweep space.yaml --out "$PWD/run"')
+    ray_job_submit('--no-wait --working-dir . -- exec streamrl sweep space.yaml --out "$PWD/run"')
     job.until(lambda: sweep.training(1), "training")
     assert not (tmp_path / "intruded").exists()
 
