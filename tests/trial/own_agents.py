@@ -36,6 +36,9 @@ class Plain(streamrl.Agent):
             self.optimizers[0].step()
             self.optimizers[0].zero_grad()
 
+    def begin_episode(self):
+        pass
+
     def target(self, reward):
         return reward
 
