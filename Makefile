@@ -15,8 +15,9 @@ quickstart: install
 	$(BIN)/streamrl sweep quickstart --out runs/quickstart
 	$(BIN)/streamrl report runs/quickstart
 
+# A third process works while the tests on real Ray and W&B wait.
 test: install
-	$(PYTEST) --numprocesses 2 --dist worksteal
+	$(PYTEST) --numprocesses 3 --dist worksteal
 	@echo "Not run: the tests on Slurm, which are \`make test-cluster\`."
 
 test-quick: install
