@@ -3,6 +3,8 @@ PYTEST := $(BIN)/pytest --quiet
 # The stamp lies among the packages, so a .venv of another Python doesn't have it.
 INSTALLED := .venv/lib/python$(shell cat .python-version)/streamrl-installed
 
+QUICK ?= tests/agents tests/engine tests/spaces tests/records tests/analysis
+
 .PHONY: install quickstart test test-quick test-cluster lint
 
 install: $(INSTALLED)
@@ -21,8 +23,8 @@ test: install
 	@echo "Not run: the tests on Slurm, which are \`make test-cluster\`."
 
 test-quick: install
-	$(PYTEST) --numprocesses 2 --dist worksteal -m 'not slow and not slurm'
-	@echo "Not run: the tests marked slow, which \`make test\` adds."
+	$(PYTEST) --numprocesses 2 --dist worksteal -m 'not slow and not slurm' $(QUICK)
+	@echo "Not run: the tests marked slow, and those outside $(QUICK), which \`make test\` adds."
 
 test-cluster: install
 	cluster/test-cluster $(PYTEST) -m slurm tests/launch
